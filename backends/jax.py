@@ -1,0 +1,266 @@
+"""JAX."""
+
+import functools
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from interop.backend import (
+    ALL_DTYPES,
+    FLOAT8_DTYPES,
+    Backend,
+    Buffer,
+    Capabilities,
+    Deferred,
+    InteropTypeError,
+    InteropValueError,
+    Sparse,
+    SparseCapabilities,
+    Spec,
+    Streams,
+    allocate,
+    device_name,
+    dtype_error,
+    host_array,
+    split_device,
+    traced_error,
+)
+
+_DTYPES = frozenset(name for name in ALL_DTYPES if hasattr(jnp, name))
+_KNOWN_DTYPES = frozenset(map(jnp.dtype, _DTYPES))
+_SPARSE_LAYOUTS = {"BCOO": "coo", "BCSR": "csr", "COO": "coo", "CSR": "csr", "CSC": "csc"}
+_X64_REMEDY = 'turn on 64-bit types with jax.config.update("jax_enable_x64", True)'
+_from_capsule = Buffer.from_capsule
+
+
+class Adapter(Backend):
+    name = "jax"
+    capabilities = Capabilities(
+        dtypes=_DTYPES,
+        strides="permuted",  # ahead-of-time compiled functions reject all but C order
+        alignment=64,
+        memory="immutable",
+        narrowed_dtypes=frozenset({"int64", "uint64", "float64", "complex128"}),
+        sparse=SparseCapabilities(
+            dtypes=_DTYPES - FLOAT8_DTYPES,
+            index_form="entries_first",
+            index_dtypes=("int32", "int64"),
+            csr_index_dtypes=("int32", "int64"),
+        ),
+    )
+
+    def __init__(self) -> None:
+        self._array_type, self._to_capsule = self.fast_path("capsule export", _prove_export) or (None, None)
+        self._from_capsule = self.fast_path("capsule import", _prove_import)
+
+    def export(self, x: Any, streams: Streams) -> Buffer | Deferred | Sparse:
+        if type(x) is self._array_type:
+            try:
+                if x.platform() == "cpu":
+                    return _from_capsule(self._to_capsule(x), True)
+            except (RuntimeError, ValueError, TypeError):
+                pass  # sharded, deleted or of an odd dtype
+        return self._export_unusual(x, streams)
+
+    def _export_unusual(self, x: Any, streams: Streams) -> Buffer | Deferred | Sparse:
+        if _is_sparse(x):
+            return _export_sparse(x)
+        if isinstance(x, jax.core.Tracer):
+            raise traced_error("The JAX tracer")
+        if not self.is_numeric(x):
+            raise InteropTypeError("A random key is opaque. Convert jax.random.key_data(key) instead.")
+        if x.is_deleted():
+            raise InteropValueError("The JAX array was deleted or donated. Convert it before that happens.")
+        found = self.describe(x)
+        if found.dtype not in _DTYPES:
+            raise dtype_error(found.dtype)
+        if not x.is_fully_replicated:
+            if not x.is_fully_addressable:
+                raise InteropValueError(
+                    "Other processes hold parts of this array. Use multihost_utils.process_allgather first."
+                )
+            return Deferred("its shards have to be gathered", found, lambda: _gather(x, found))
+        replica = x.addressable_data(0)
+        if not found.device.startswith(("cpu", "cuda")):
+            return Deferred(f"it is on {found.device}", found, lambda: np.array(replica))
+        stream = streams(found.device) if found.device.startswith("cuda") else None
+        return _from_capsule(replica.__dlpack__(stream=stream), True)  # with None, this waits for the data
+
+    def import_dense(self, buffer: Buffer) -> Any:
+        device = _devices()[buffer.device]
+        if self._from_capsule and device.platform == "cpu":
+            return buffer.feed(self._from_capsule, device, None, False)
+        with jax.ensure_compile_time_eval():
+            return jax.dlpack.from_dlpack(
+                buffer.view(device=f"{split_device(buffer.device)[0]}:{_ordinal(device)}")
+            )
+
+    def describe(self, x: Any) -> Spec:
+        layout = _SPARSE_LAYOUTS[_sparse_kind(x)] if _is_sparse(x) else "dense"
+        shape = tuple(extent if isinstance(extent, int | np.integer) else -1 for extent in x.shape)
+        return Spec(self.name, x.dtype.name, tuple(map(int, shape)), self.device_of(x), layout)
+
+    def is_plain(self, x: Any) -> bool:
+        return type(x) is self._array_type and x.dtype in _KNOWN_DTYPES
+
+    def is_numeric(self, x: Any) -> bool:
+        return not jax.dtypes.issubdtype(x.dtype, jax.dtypes.extended)
+
+    def narrowing(self) -> str | None:
+        return None if jax.config.jax_enable_x64 else _X64_REMEDY
+
+    def import_sparse(self, sparse: Sparse) -> Any:
+        from jax.experimental.sparse import BCOO, BCSR
+
+        options = {"shape": sparse.shape, "indices_sorted": True, "unique_indices": True}
+        if sparse.pointers is None:
+            return BCOO((sparse.values, sparse.indices), **options)
+        return BCSR((sparse.values, sparse.indices, sparse.pointers), **options)
+
+    def is_finished(self, x: Any) -> bool:
+        if _sparse_kind(x) == "BCOO":
+            unpadded = not x.n_batch and not _padding(host_array(x.indices), x.shape).any()
+        else:
+            unpadded = _sparse_kind(x) == "BCSR" and (host_array(x.indptr)[..., -1] == x.nse).all()
+        return bool(unpadded and x.indices_sorted and x.unique_indices)
+
+    def device_of(self, x: Any) -> str:
+        x = x.data if _is_sparse(x) else x
+        if isinstance(x, jax.core.Tracer):
+            return "cpu" if jax.default_backend() == "cpu" else self.current_device("cuda")
+        return _name(min(x.sharding.addressable_devices, key=lambda device: device.id))
+
+    def is_on(self, x: Any, device: str) -> bool:
+        return isinstance(x, jax.core.Tracer) or (
+            len(x.sharding.device_set) == 1 and self.device_of(x) == device
+        )
+
+    def has_device(self, device: str) -> bool:
+        return device == "cpu" or device in _devices()
+
+    def read_device(self, given: Any) -> str | None:
+        if isinstance(given, jax.sharding.Sharding):
+            if len(given.device_set) > 1:
+                raise InteropValueError(
+                    "device= takes one device. Convert first, then shard with jax.device_put."
+                )
+            (given,) = given.device_set
+        return _name(given) if isinstance(given, jax.Device) else None
+
+    def current_device(self, kind: str) -> str:
+        return next((name for name in _devices() if name.startswith(kind)), f"{kind}:0")
+
+    def stream(self, device: str) -> int | None:
+        if not device.startswith("cuda"):
+            return None
+        return int(_devices()[device].get_stream_for_external_ready_events())
+
+    def copy(self, x: Any, device: str, dtype: str) -> Any:
+        with jax.ensure_compile_time_eval():
+            if jnp.iscomplexobj(x) and not dtype.startswith("complex"):
+                x = x != 0 if dtype == "bool" else x.real
+            # device_put may alias, and keeps a transposed layout. The result of a computation does neither.
+            return jnp.array(
+                jax.device_put(x, _devices()[device]), dtype=dtype, copy=True
+            ).block_until_ready()
+
+
+def _ordinal(device: Any) -> int:
+    return int(device.local_hardware_id or 0)
+
+
+def _name(device: Any) -> str:
+    kind = "cuda" if device.platform == "gpu" and "rocm" not in str(device).lower() else device.platform
+    return device_name(kind, _ordinal(device))
+
+
+@functools.cache
+def _devices() -> dict[str, Any]:
+    return {_name(device): device for device in (*jax.local_devices(backend="cpu"), *jax.local_devices())}
+
+
+def _sample() -> Buffer:
+    buffer = allocate((2,), "int32")
+    buffer.to_numpy()[:] = 1, 2
+    return buffer
+
+
+def _prove_export() -> tuple[type, Callable[[Any], Any]] | None:
+    from jaxlib import _jax
+
+    with jax.ensure_compile_time_eval():
+        array = jax.dlpack.from_dlpack(_sample())
+    exported = _from_capsule(_jax.buffer_to_dlpack_managed_tensor(array))
+    right = array.platform() == "cpu" and exported.address == array.unsafe_buffer_pointer()
+    return (type(array), _jax.buffer_to_dlpack_managed_tensor) if right else None
+
+
+def _prove_import() -> Callable[..., Any] | None:
+    from jaxlib import _jax
+
+    buffer = _sample()
+    array = buffer.feed(_jax.dlpack_managed_tensor_to_buffer, _devices()["cpu"], None, False)
+    right = isinstance(array, jax.Array) and array.unsafe_buffer_pointer() == buffer.address
+    return _jax.dlpack_managed_tensor_to_buffer if right else None
+
+
+def _gather(x: Any, found: Spec) -> Buffer:
+    """np.asarray would do this too, but it caches its result in the array."""
+    gathered = allocate(found.shape, found.dtype)
+    whole = gathered.to_numpy()
+    for shard in x.addressable_shards:
+        if shard.replica_id == 0:
+            whole[shard.index] = host_array(shard.data)
+    return gathered
+
+
+def _is_sparse(x: Any) -> bool:
+    return isinstance(x, getattr(sys.modules.get("jax.experimental.sparse"), "JAXSparse", ()))
+
+
+def _sparse_kind(x: Any) -> str:
+    return next(cls.__name__ for cls in type(x).__mro__ if cls.__name__ in _SPARSE_LAYOUTS)
+
+
+def _padding(indices: np.ndarray[Any, Any], extents: tuple[int, ...]) -> Any:
+    """BCOO marks an unused entry with an index past the end."""
+    unused = np.zeros(indices.shape[:-1], bool)
+    for axis, extent in zip(np.moveaxis(indices, -1, 0), extents, strict=False):
+        unused |= axis >= extent
+    return unused
+
+
+def _export_sparse(x: Any) -> Sparse:
+    kind, shape = _sparse_kind(x), tuple(x.shape)
+    if kind == "BCOO":
+        return _export_bcoo(x, shape)
+    if kind == "COO":
+        return Sparse(shape, x.data, (x.row, x.col))
+    batch = shape[: x.indptr.ndim - 1]
+    parts = [x.data, x.indices, x.indptr]
+    if any(part.shape[: len(batch)] != batch for part in parts):
+        parts = [np.broadcast_to(host_array(part), batch + part.shape[len(batch) :]) for part in parts]
+    return Sparse(shape, *parts, transposed=kind == "CSC", padded=True)
+
+
+def _export_bcoo(x: Any, shape: tuple[int, ...]) -> Sparse:
+    indices = host_array(x.indices)
+    batch = shape[: indices.ndim - 2]
+    unused = _padding(indices, shape[len(batch) :])
+    if not batch and not unused.any():
+        return Sparse(shape, x.data, x.indices, transposed=True)
+    # Batch dimensions of length 1 stand for every batch.
+    entries = (*batch, indices.shape[-2])
+    data = np.broadcast_to(host_array(x.data), entries + x.data.shape[len(entries) :])
+    used = np.nonzero(np.broadcast_to(~unused, entries))
+    axes = (*used[:-1], *np.broadcast_to(indices, (*entries, indices.shape[-1]))[used].T)
+    count = len(used[0])
+    if data.flags.c_contiguous and not unused.any():
+        return Sparse(shape, data.reshape(count, *data.shape[len(entries) :]), axes)
+    if not batch and not unused[:count].any():  # the usual padding, all at the end
+        return Sparse(shape, data[:count], axes)
+    return Sparse(shape, data[used], axes, assembled=True)

@@ -1,0 +1,251 @@
+"""PyTorch."""
+
+import functools
+import warnings
+from typing import Any
+
+import torch
+from torch.utils import dlpack
+
+from interop.backend import (
+    ALL_DTYPES,
+    STANDARD_DTYPES,
+    Backend,
+    Buffer,
+    Capabilities,
+    Deferred,
+    Exchange,
+    InteropBufferError,
+    InteropTypeError,
+    Sparse,
+    SparseCapabilities,
+    Spec,
+    Streams,
+    device_name,
+    dtype_error,
+    split_device,
+    traced_error,
+)
+
+_DTYPES = {name: getattr(torch, name) for name in ALL_DTYPES if hasattr(torch, name)}
+_KNOWN_DTYPES = frozenset(_DTYPES.values())
+_LAYOUTS = {
+    torch.sparse_coo: "coo",
+    torch.sparse_csr: "csr",
+    torch.sparse_csc: "csc",
+    torch.sparse_bsr: "bsr",
+    torch.sparse_bsc: "bsc",
+}
+_Tensor, _Parameter, _STRIDED = torch.Tensor, torch.nn.Parameter, torch.strided
+_LEGACY_STREAM = 1
+
+
+class Adapter(Backend):
+    name = "torch"
+    capabilities = Capabilities(
+        dtypes=frozenset(_DTYPES),
+        strides="forward",
+        release="taking_gil",  # torch lets go of the GIL while it frees a tensor
+        sparse=SparseCapabilities(
+            # The others can be stored, but not even made dense again.
+            dtypes=STANDARD_DTYPES - {"uint16", "uint32", "uint64"} | {"bfloat16"},
+            index_form="axes_first",
+            csr_index_dtypes=("int32", "int64"),
+            max_elements=2**63 - 1,
+        ),
+    )
+
+    def __init__(self) -> None:
+        self._has_cuda = torch.backends.cuda.is_built()
+        self._is_tracing = self.fast_path("tracer state", _prove_tracer_state) or torch.jit.is_tracing
+        self._exchange = self.fast_path("C exchange API", _prove_exchange)
+        if self._exchange:
+            self.import_dense = self._exchange.import_dense  # type: ignore[method-assign]
+
+    def export(self, x: Any, streams: Streams) -> Buffer | Deferred | Sparse:
+        cls = type(x)
+        if (cls is _Tensor or cls is _Parameter) and x.is_cpu and not (x.is_neg() or self._is_tracing()):
+            try:
+                buffer = self._export_host(x)
+            except (RuntimeError, BufferError, TypeError):
+                pass  # sorted out below
+            else:
+                if buffer.dtype[0] != "c" or not x.is_conj():
+                    return buffer
+        return self._export_unusual(x, streams)
+
+    def _export_host(self, x: Any) -> Buffer:
+        # The storage is what is held: `x.data = ...` and module.double() give x another one.
+        storage = x.untyped_storage()
+        resizable = storage.resizable()
+        # Asked first, since this also gives a copy-on-write tensor its own memory.
+        end = resizable and storage.data_ptr() + storage.nbytes()
+        if self._exchange:
+            buffer = self._exchange.borrow(x, storage)
+        else:
+            buffer = Buffer.from_capsule(dlpack.to_dlpack(x.detach()))
+        if resizable:
+            if buffer.end_address > end and buffer.nbytes:
+                raise InteropBufferError(
+                    "The tensor's storage was shrunk or freed, as sharded training does between steps, so it "
+                    "holds no values. Gather the parameter first."
+                )
+            buffer.on_share = functools.partial(_forbid_resizing, x)
+        if self._has_cuda and torch.cuda.is_initialized() and x.is_pinned():
+            torch.cuda.synchronize()  # a non-blocking copy may still be filling it
+        return buffer
+
+    def _export_unusual(self, x: Any, streams: Streams) -> Buffer | Deferred | Sparse:
+        _require_values(x, self._is_tracing())
+        found = self.describe(x)
+        if x.dtype not in _KNOWN_DTYPES:
+            raise dtype_error(found.dtype)
+        if x.layout in _LAYOUTS:
+            return _export_sparse(x.detach())
+        if x.layout is not _STRIDED:
+            return Deferred("it is in an opaque layout", found, lambda: x.detach().to_dense())
+        x = _Tensor.as_subclass(x, _Tensor).detach()
+        if x.is_conj() or x.is_neg() or x._is_zerotensor():
+            reason = "torch has not yet applied its conjugation, negation or zeros"
+            return Deferred(reason, found, lambda: self.copy(x, found.device, found.dtype))
+        if x.is_cpu:
+            return self._export_host(x)
+        if not x.is_cuda or torch.version.hip:
+            return Deferred(f"it is on {x.device}", found, lambda: self.copy(x, "cpu", found.dtype))
+        stream = streams(found.device)
+        with torch.cuda.device(x.device):  # torch exports only from the current device
+            if stream is None:
+                torch.cuda.current_stream().synchronize()
+            return Buffer.from_capsule(x.__dlpack__(stream=-1 if stream is None else stream))
+
+    def import_dense(self, buffer: Buffer) -> Any:
+        return buffer.feed(dlpack.from_dlpack)
+
+    def describe(self, x: Any) -> Spec:
+        if x.is_nested:
+            raise InteropTypeError(
+                "A nested tensor is ragged. Use torch.nested.to_padded_tensor or x.unbind()."
+            )
+        dtype, layout = str(x.dtype).removeprefix("torch."), _LAYOUTS.get(x.layout, "dense")
+        return Spec(self.name, dtype, tuple(x.shape), self.device_of(x), layout, x.requires_grad)
+
+    def is_plain(self, x: Any) -> bool:
+        return x.layout is _STRIDED and x.dtype in _KNOWN_DTYPES and not x.is_nested
+
+    def import_sparse(self, sparse: Sparse) -> Any:
+        options = {"size": sparse.shape, "device": sparse.values.device, "check_invariants": False}
+        _silence_sparse_notices()
+        if sparse.pointers is None:
+            return torch.sparse_coo_tensor(sparse.indices, sparse.values, is_coalesced=True, **options)
+        return torch.sparse_csr_tensor(sparse.pointers, sparse.indices, sparse.values, **options)
+
+    def is_finished(self, x: Any) -> bool:
+        if x.layout is torch.sparse_coo:
+            return bool(x.is_coalesced() and x._indices().is_contiguous())
+        return bool(x.layout is torch.sparse_csr and x.col_indices().is_contiguous())
+
+    def device_of(self, x: Any) -> str:
+        return "cpu" if x.is_cpu else device_name(x.device.type, x.device.index)
+
+    def has_device(self, device: str) -> bool:
+        kind, index = split_device(device)
+        if kind == "cpu":
+            return index == 0
+        module = getattr(torch, kind, None)
+        return module is not None and hasattr(module, "device_count") and index < module.device_count()
+
+    def current_device(self, kind: str) -> str:
+        return device_name(kind, torch.cuda.current_device() if kind == "cuda" else 0)
+
+    def stream(self, device: str) -> int | None:
+        return torch.cuda.current_stream(device).cuda_stream or _LEGACY_STREAM
+
+    def wait(self, device: str, stream: int | None) -> None:
+        if stream is None or stream == _LEGACY_STREAM:
+            torch.cuda.default_stream(device).synchronize()
+        else:
+            torch.cuda.ExternalStream(stream, device).synchronize()
+
+    def copy(self, x: Any, device: str, dtype: str) -> Any:
+        x = x.detach()
+        if x.is_complex() and not dtype.startswith(("complex", "bool")):
+            x = x.real  # torch would warn
+        result = torch.empty(x.shape, dtype=_DTYPES[dtype], device=device).copy_(x)
+        if result.is_cuda:
+            torch.cuda.current_stream(result.device).synchronize()
+        return result
+
+    def finite_range(self, x: Any) -> tuple[Any, Any] | None:
+        x = x.detach()
+        if x.dtype is torch.uint64:
+            return None  # torch cannot reduce it
+        parts = torch.view_as_real(x) if x.is_complex() else x
+        least, greatest = parts.nan_to_num(0, 0, 0).aminmax()
+        return least.item(), greatest.item()
+
+
+def _prove_exchange() -> Exchange | None:
+    exchange, sample = Exchange(_Tensor), torch.arange(3, device="cpu")[1:]
+    back = exchange.import_dense(exchange.borrow(sample, sample))
+    return exchange if back.data_ptr() == sample.data_ptr() and back.tolist() == [1, 2] else None
+
+
+def _prove_tracer_state() -> Any:
+    return torch._C._is_tracing if torch._C._is_tracing() == torch.jit.is_tracing() else None
+
+
+def _forbid_resizing(x: Any) -> None:
+    """Growing a storage frees its memory. Tensor.numpy is the one call that rules that out."""
+    try:
+        x.numpy()
+    except (RuntimeError, TypeError):
+        torch.empty(0, dtype=torch.uint8, device="cpu").set_(x.untyped_storage()).numpy()
+
+
+def _require_values(x: Any, tracing: bool) -> None:
+    """Refuses the tensors that only stand for values."""
+    kind = type(x).__name__
+    if tracing or kind in ("FakeTensor", "FunctionalTensor") or _is_transformed(x):
+        raise traced_error("The torch tensor")
+    if x.is_meta or isinstance(x, torch.nn.parameter.UninitializedTensorMixin):
+        raise InteropTypeError(
+            "The torch tensor is a meta or uninitialised one, with no values. Materialise it."
+        )
+    if type(x).__torch_dispatch__ is not _Tensor.__torch_dispatch__ and not x.is_nested:
+        advice = {"DTensor": "x.full_tensor() or x.to_local()", "MaskedTensor": "x.to_tensor(fill_value)"}
+        raise InteropTypeError(
+            f"A {kind} wraps other tensors and has no memory of its own. "
+            f"Convert {advice.get(kind, 'the plain tensor that it stands for')} instead."
+        )
+
+
+def _is_transformed(x: Any) -> bool:
+    """Whether torch.func has wrapped the tensor, which leaves it without storage."""
+    if type(x) is not _Tensor or x.layout is not _STRIDED or x._is_zerotensor():
+        return False
+    try:
+        x.untyped_storage().data_ptr()
+    except RuntimeError:
+        return True
+    return False
+
+
+def _export_sparse(x: Any) -> Sparse:
+    shape = tuple(x.shape)
+    if x.layout is torch.sparse_coo:
+        return Sparse(shape, x._values(), x._indices())
+    by_column = x.layout in (torch.sparse_csc, torch.sparse_bsc)
+    pointers, indices = (
+        (x.ccol_indices(), x.row_indices()) if by_column else (x.crow_indices(), x.col_indices())
+    )
+    values, block = x.values(), None
+    if x.layout in (torch.sparse_bsr, torch.sparse_bsc):
+        block = values.shape[pointers.ndim], values.shape[pointers.ndim + 1]
+    return Sparse(shape, values, indices, pointers, transposed=by_column, block=block)
+
+
+@functools.cache
+def _silence_sparse_notices() -> None:
+    """torch says once a process that CSR is in beta and unchecked. The caller did not make these calls."""
+    with warnings.catch_warnings(action="ignore"):
+        torch.zeros(1, 1, device="cpu").to_sparse_csr()

@@ -1,0 +1,137 @@
+"""Taking containers apart and rebuilding them with their type and attributes."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+from interop._errors import InteropError, InteropTypeError, InteropValueError, summary, type_name
+
+MAX_DEPTH = 100
+
+
+def has_children(node: object) -> bool:
+    return isinstance(node, list | tuple | Mapping) or dataclasses.is_dataclass(type(node))
+
+
+def children(node: Any) -> dict[Any, Any]:
+    """A container's items by key, position or field name."""
+    if isinstance(node, Mapping):
+        return dict(node.items())
+    if isinstance(node, list | tuple):
+        return dict(enumerate(node))
+    return {f.name: getattr(node, f.name) for f in dataclasses.fields(node) if hasattr(node, f.name)}
+
+
+def rebuild(node: Any, items: dict[Any, Any]) -> Any:
+    """A container like `node` that holds `items`. `node` is left as it is."""
+    try:
+        if isinstance(node, Mapping):
+            return _rebuild_mapping(node, items)
+        if isinstance(node, tuple):
+            return _rebuild_tuple(node, list(items.values()))
+        twin = _twin(node)
+        if isinstance(node, list):
+            list.extend(twin, items.values())
+        else:
+            for name, item in items.items():
+                object.__setattr__(twin, name, item)
+        return twin
+    except Exception as error:
+        raise InteropTypeError(
+            f"A {type_name(node)} could not be rebuilt around its new items ({summary(error)}). "
+            "Pass them in a plain dict or list."
+        ) from error
+
+
+def _twin(node: Any) -> Any:
+    """A new object with the same attributes and no items. No constructor runs, as its arguments are unknown."""
+    cls: Any = type(node)
+    builtin = next(base for base in cls.__mro__ if base.__module__ in ("builtins", "collections"))
+    twin = builtin.__new__(cls)
+    _copy_attributes(node, twin)
+    return twin
+
+
+def _copy_attributes(node: object, twin: object) -> None:
+    state: Any = object.__getstate__(node)
+    attributes, slots = state if isinstance(state, tuple) else (state, {})
+    if attributes:
+        vars(twin).update(attributes)
+    for name, value in slots.items():
+        object.__setattr__(twin, name, value)
+
+
+def _rebuild_tuple(node: tuple[Any, ...], values: list[Any]) -> tuple[Any, ...]:
+    if all(new is old for new, old in zip(values, node, strict=True)):
+        return node
+    try:
+        twin = tuple.__new__(type(node), values)
+    except TypeError:  # a struct sequence, made in C
+        return type(node)(values)
+    _copy_attributes(node, twin)
+    return twin
+
+
+def _rebuild_mapping(node: Mapping[Any, Any], items: dict[Any, Any]) -> Any:
+    if isinstance(node, dict):
+        return _rebuild_dict(node, items)
+    # A shallow copy would write through to the source's own store, so that store is replaced.
+    for name, store in getattr(node, "__dict__", {}).items():
+        if (
+            isinstance(store, dict)
+            and store.keys() == items.keys()
+            and all(store[k] is node[k] for k in store)
+        ):
+            twin = _twin(node)
+            vars(twin)[name] = _rebuild_dict(store, items)
+            return twin
+    cls: Any = type(node)
+    try:
+        twin = cls(items)
+    except Exception:
+        return items  # a view of something else, such as an open archive
+    return twin if list(twin) == list(items) else items
+
+
+def _rebuild_dict(node: dict[Any, Any], items: dict[Any, Any]) -> Any:
+    twin = _twin(node)
+    base: Any = next(base for base in type(node).__mro__ if base.__module__ in ("builtins", "collections"))
+    for key, item in items.items():
+        base.__setitem__(twin, key, item)
+    if hasattr(base, "default_factory"):
+        twin.default_factory = node.default_factory  # type: ignore[attr-defined]
+    attributes = getattr(node, "__dict__", {})
+    if attributes is node:
+        object.__setattr__(twin, "__dict__", twin)
+    elif attributes:
+        # Some mappings offer each item as an attribute too.
+        vars(twin).update(
+            {key: item for key, item in items.items() if attributes.get(key, items) is node[key]}
+        )
+    return twin
+
+
+def step_name(parent: object, key: object) -> str:
+    """One step of a path, as Python would write it."""
+    if isinstance(parent, tuple) and hasattr(parent, "_fields"):
+        return f".{parent._fields[key]}"
+    return f"[{key!r}]" if isinstance(parent, list | tuple | Mapping) else f".{key}"
+
+
+def add_step(error: InteropError, parent: object, key: object) -> None:
+    """Puts one more step before the path in the error's message, on its way out of a container."""
+    path, message = vars(error).get("_at", ("", str(error)))
+    path = step_name(parent, key) + path
+    vars(error)["_at"] = path, message
+    shown = path if len(path) <= 200 else f"{path[:100]}…{path[-100:]}"
+    error.args = (f"At x{shown}: {message}",)
+    if isinstance(error, ImportError):
+        error.msg = error.args[0]
+
+
+def cycle_error() -> InteropError:
+    return InteropValueError("The container holds itself. Remove the cycle.")
+
+
+def depth_error() -> InteropError:
+    return InteropValueError(f"Containers are nested more than {MAX_DEPTH} deep, the limit. Flatten them.")

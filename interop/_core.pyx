@@ -1,0 +1,38 @@
+# cython: language_level=3, cdivision=True, auto_pickle=False, embedsignature=False
+"""The compiled core: Buffer, the per-call path, the strided copy and the sparse index kernels."""
+
+import atexit
+import gc
+import os
+from mmap import mmap
+
+import numpy as np
+
+from interop import _containers, _devices, _dtypes, _memory
+from interop._errors import (
+    InteropBufferError, InteropError, InteropMemoryError, InteropTypeError, conversion_failed,
+)
+
+include "_native/declarations.pxi"
+include "_native/dtypes.pxi"
+include "_native/buffer.pxi"
+include "_native/borrow.pxi"
+include "_native/lend.pxi"
+include "_native/exchange.pxi"
+include "_native/chains.pxi"
+include "_native/route.pxi"
+include "_native/walk.pxi"
+include "_native/indices.pxi"
+
+
+def threads_for(int64_t nbytes):
+    """How many threads a copy of this size would use."""
+    return thread_count(nbytes)
+
+
+cnp.import_array()
+fill_dtype_tables()
+atexit.register(close)
+os.register_at_fork(after_in_child=after_fork)
+# Pending calls run only on the main thread, which may be blocked while others drop results.
+gc.callbacks.append(drain)

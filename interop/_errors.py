@@ -1,0 +1,83 @@
+"""The library's errors and its one warning."""
+
+import sys
+import warnings
+
+
+class InteropError(Exception):
+    """The base of every error. Each one is also the built-in error that fits its cause."""
+
+    __module__ = "interop"
+
+
+class PrecisionWarning(UserWarning):
+    """Floats were narrowed because the target cannot hold their width at present."""
+
+    __module__ = "interop"
+
+
+class InteropTypeError(InteropError, TypeError):
+    """The kind of object or its dtype cannot work."""
+
+
+class InteropValueError(InteropError, ValueError):
+    """An argument or the data has a value that cannot work."""
+
+
+class InteropOverflowError(InteropValueError, OverflowError):
+    """A value does not fit the only dtype that the target offers."""
+
+
+class InteropMemoryError(InteropValueError, MemoryError):
+    """The result would not fit in memory."""
+
+
+class InteropBufferError(InteropValueError, BufferError):
+    """Memory cannot be shared or read. NumPy raises ValueError for this, and DLPack BufferError."""
+
+
+class InteropImportError(InteropError, ImportError):
+    """A package is missing or broken."""
+
+
+def type_name(x: object) -> str:
+    cls = type(x)
+    return cls.__qualname__ if cls.__module__ == "builtins" else f"{cls.__module__}.{cls.__qualname__}"
+
+
+def summary(error: BaseException) -> str:
+    """Another library's error on one line."""
+    text = " ".join(str(error).split())
+    return f"{type(error).__name__}: {text[:300]}{'…' if len(text) > 300 else ''}"
+
+
+def conversion_failed(x: object, target: str | None, error: Exception) -> InteropError:
+    """Gives a framework's own error the context of the call."""
+    action = f"Converting {type_name(x)} to {target}" if target else f"Reading {type_name(x)}"
+    if isinstance(error, MemoryError):
+        return InteropMemoryError(f"{action} ran out of memory. Free some, or convert it in slices.")
+    kind = InteropTypeError if isinstance(error, TypeError) else InteropBufferError
+    return kind(
+        f"{action} failed with {summary(error)}. Check that the tensor holds plain numeric values, "
+        "or make a fresh copy in its own framework and convert that."
+    )
+
+
+def missing_package(package: str, purpose: str) -> InteropImportError:
+    return InteropImportError(f"{purpose} needs {package}, which is not installed: pip install {package}")
+
+
+def traced_error(what: str) -> InteropTypeError:
+    """For a tracer, a graph tensor or any other stand-in that has no values."""
+    return InteropTypeError(
+        f"{what} is a traced or symbolic value, so it has no data to convert. Convert outside the traced "
+        "function, or call the other framework through interop.wrap."
+    )
+
+
+def warn_precision(message: str) -> None:
+    """Warns at the first line outside this package, so that filters and the printed source are useful."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("interop._"):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, PrecisionWarning, stacklevel=level)

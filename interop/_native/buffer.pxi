@@ -1,0 +1,333 @@
+# Buffer: the neutral form of a dense tensor.
+
+cdef enum:
+    INLINE_RANK = 5
+    ALIGNMENT = 64
+    KEEP_GIL_BYTES = 1 << 16
+    CHECKED_BYTES = 1 << 27  # smaller allocations skip the look at free memory
+
+
+@cython.final
+@cython.trashcan(True)  # chains of owners can be hundreds of thousands long
+@cython.no_gc_clear
+cdef class Buffer:
+    """Strided memory, and whatever keeps it alive. Adapters export to it and import from it."""
+
+    cdef char* data
+    cdef int64_t* dims  # the extents, then the strides in bytes
+    cdef int64_t inline_dims[2 * INLINE_RANK]
+    cdef int64_t low, high  # the span that the items cover, relative to `data`
+    cdef int rank, number, size
+    cdef DLDevice place
+    cdef bint swapped, compact, whole_strides
+    cdef object owner
+    cdef DLLegacy* legacy
+    cdef DLVersioned* versioned
+    cdef int release_mode
+    cdef bint claimed, is_link
+    cdef PyObject* result  # only ever compared; see chains.pxi
+
+    cdef readonly int64_t nbytes
+    cdef public bint readonly
+    cdef public bint release_later
+    cdef public object on_share
+
+    def __init__(self):
+        raise InteropTypeError("A Buffer is made by Buffer.from_numpy, from_capsule or from_address.")
+
+    def __dealloc__(self):
+        forget_result(self)
+        drop_claim(self)
+        drop_tensor(self)
+        if self.dims != self.inline_dims:
+            free(self.dims)
+
+    @staticmethod
+    def from_numpy(cnp.ndarray array not None, bint readonly=False):
+        """Views a NumPy array of any layout and byte order."""
+        cdef Buffer buffer = buffer_of_array(array)
+        buffer.readonly |= readonly
+        return buffer
+
+    @staticmethod
+    def from_capsule(capsule, bint readonly=False):
+        """Takes over a DLPack capsule of either kind. One that is refused stays unused."""
+        cdef Buffer buffer = buffer_of_capsule(capsule)
+        buffer.readonly |= readonly
+        return buffer
+
+    @staticmethod
+    def from_address(uintptr_t address, dtype, shape, strides=None, *, owner, device="cpu",
+                     bint readonly=False):
+        """Views memory that `owner` keeps alive. Strides are in bytes; None means C order."""
+        cdef Buffer buffer = buffer_of_shape(shape, strides, dtype_by_name(dtype), <char*>address)
+        buffer.require_memory()
+        buffer.owner = owner
+        buffer.readonly = readonly
+        buffer.place.type, buffer.place.id = _devices.to_dlpack(device)
+        return buffer
+
+    @property
+    def address(self):
+        return <uintptr_t>self.data
+
+    @property
+    def end_address(self):
+        """One past the last byte of any element."""
+        return <uintptr_t>self.data + self.high
+
+    @property
+    def dtype(self):
+        return DTYPE_NAMES[self.number]
+
+    @property
+    def itemsize(self):
+        return self.size
+
+    @property
+    def shape(self):
+        return tuple([self.dims[axis] for axis in range(self.rank)])
+
+    @property
+    def strides(self):
+        """In bytes."""
+        return tuple([self.dims[self.rank + axis] for axis in range(self.rank)])
+
+    @property
+    def contiguous(self):
+        return self.compact
+
+    @property
+    def device(self):
+        if self.place.type == DL_CPU and self.place.id == 0:
+            return "cpu"
+        return _devices.from_dlpack(self.place.type, self.place.id)
+
+    def __repr__(self):
+        return f"<Buffer {self.dtype}{list(self.shape)} on {self.device}, strides {self.strides}>"
+
+    def view(self, dtype=None, *, device=None, keep=None):
+        """The same memory relabelled with a dtype of equal width or a device, also keeping `keep` alive."""
+        cdef Buffer other = self.alias()
+        if dtype is not None:
+            other.number = dtype_by_name(dtype)
+            if DLPACK_TYPES[other.number].bits != 8 * self.size:
+                raise InteropTypeError(f"{self.dtype} cannot be viewed as {dtype}: their widths differ.")
+        if device is not None:
+            other.place.type, other.place.id = _devices.to_dlpack(device)
+        if keep is not None:
+            other.owner = (self, keep)  # a tuple drops its last item first
+        return other
+
+    def _row(self, int64_t index):
+        if not (self.rank and 0 <= index < self.dims[0]):
+            raise IndexError(index)
+        return self.part(index, 1, 1)
+
+    def _rows(self, int64_t start, int64_t stop):
+        if not (self.rank and 0 <= start <= stop <= self.dims[0]):
+            raise IndexError((start, stop))
+        return self.part(start, stop - start, 0)
+
+    def to_numpy(self):
+        """A NumPy view of host memory, read-only if this Buffer is."""
+        self.require_host()
+        cdef cnp.dtype dtype = numpy_dtype(self.number)
+        if self.swapped:
+            dtype = (<object>dtype).newbyteorder()
+        Py_INCREF(dtype)
+        array = new_array(&PyArray_Type, dtype, self.rank, self.dims, self.dims + self.rank,
+                          self.data if self.data else <char*>self.inline_dims,
+                          0 if self.readonly else cnp.NPY_ARRAY_WRITEABLE, NULL)
+        cnp.set_array_base(array, self)
+        return array
+
+    def feed(self, consumer, *args):
+        """Returns `consumer(capsule, *args)` for a legacy capsule.
+
+        If the consumer fails, the memory is released exactly once, whether or not it called the deleter.
+        """
+        return feed_capsule(self, consumer, args)
+
+    def claim_address(self):
+        """Reserves this address until the import is released. False if another import holds it."""
+        return claim(self)
+
+    def __dlpack__(self, *, stream=None, max_version=None, dl_device=None, copy=None):
+        if copy or (dl_device is not None and tuple(dl_device) != self.__dlpack_device__()):
+            raise InteropBufferError("A Buffer is exported as it is. Copy or move it with interop.to.")
+        return capsule_of_loan(new_loan(self, max_version is not None and max_version[0] >= 1))
+
+    def __dlpack_device__(self):
+        return self.place.type, self.place.id
+
+    cdef int require_host(self) except -1:
+        if self.place.type != DL_CPU:
+            raise InteropBufferError(f'This memory is on {self.device}. Move it with device="cpu" first.')
+        return 0
+
+    cdef int require_memory(self) except -1:
+        if self.nbytes and self.data == NULL:
+            raise InteropBufferError(
+                "The tensor has elements but a null data pointer, so it holds no values. "
+                "Convert a tensor that has memory of its own."
+            )
+        return 0
+
+    cdef int measure(self, bint strided) except -1:
+        """Derives the size and layout from `dims`, and writes C-order strides unless `strided`."""
+        cdef int64_t* strides = self.dims + self.rank
+        cdef int64_t step = self.size, reach
+        cdef bint empty = False, overflow = False
+        cdef int axis
+        for axis in range(self.rank):
+            if self.dims[axis] < 0:
+                raise malformed(f"its shape is {self.shape}")
+            empty |= self.dims[axis] == 0
+        self.compact = self.whole_strides = True
+        self.low, self.high = 0, self.size
+        for axis in reversed(range(self.rank)):
+            # A stride that is never stepped along can be anything, and some consumers mind.
+            if empty or not strided or self.dims[axis] == 1:
+                strides[axis] = step
+            elif strides[axis] != step:
+                self.compact = False
+                self.whole_strides &= strides[axis] & (self.size - 1) == 0
+            if self.dims[axis] > 1:
+                overflow |= multiply_overflows(strides[axis], self.dims[axis] - 1, &reach)
+                if reach < 0:
+                    overflow |= add_overflows(self.low, reach, &self.low)
+                else:
+                    overflow |= add_overflows(self.high, reach, &self.high)
+                overflow |= multiply_overflows(step, self.dims[axis], &step)
+        if overflow:
+            raise InteropMemoryError(
+                f"A {self.dtype} tensor of shape {self.shape} spans more than 2**63 bytes. "
+                "Check its shape and strides, or convert a slice."
+            )
+        self.nbytes = 0 if empty else step
+        return 0
+
+    cdef Buffer derive(self, int rank):
+        cdef Buffer other = new_buffer(rank, self.number, self.data)
+        other.place, other.swapped, other.readonly = self.place, self.swapped, self.readonly
+        other.owner, other.on_share = self, self.on_share
+        return other
+
+    cdef Buffer alias(self):
+        cdef Buffer other = self.derive(self.rank)
+        memcpy(other.dims, self.dims, 2 * self.rank * sizeof(int64_t))
+        other.measure(True)
+        return other
+
+    cdef Buffer part(self, int64_t start, int64_t count, int dropped):
+        cdef Buffer other = self.derive(self.rank - dropped)
+        memcpy(other.dims, self.dims + dropped, other.rank * sizeof(int64_t))
+        memcpy(other.dims + other.rank, self.dims + self.rank + dropped, other.rank * sizeof(int64_t))
+        if not dropped:
+            other.dims[0] = count
+        other.measure(True)
+        if other.nbytes:
+            other.data += start * self.dims[self.rank]
+        return other
+
+    cdef int write_to(self, char* out) except -1:
+        cdef int swap = 0, threads
+        self.require_host()
+        if self.swapped:
+            swap = self.size // 2 if DTYPE_NAMES[self.number].startswith("complex") else self.size
+        if self.nbytes > KEEP_GIL_BYTES:
+            threads = thread_count(self.nbytes)
+            with nogil:
+                strided_copy(out, self.data, self.rank, self.dims, self.dims + self.rank, self.size,
+                             swap, threads)
+        elif self.nbytes and self.compact and not swap:
+            memcpy(out, self.data, self.nbytes)
+        elif self.nbytes:
+            strided_copy(out, self.data, self.rank, self.dims, self.dims + self.rank, self.size, swap, 1)
+        return 0
+
+    cpdef Buffer _copy(self):
+        """A writable, aligned, C-order copy in native byte order."""
+        cdef Buffer copy = new_buffer(self.rank, self.number, NULL)
+        memcpy(copy.dims, self.dims, self.rank * sizeof(int64_t))
+        copy.measure(False)
+        give_memory(copy, False)
+        self.write_to(copy.data)
+        return copy
+
+    def _copy_into(self, Buffer out not None):
+        out.require_host()
+        if out.readonly or not out.compact or out.nbytes != self.nbytes or out.number != self.number:
+            raise InteropBufferError(f"{self!r} cannot be copied into {out!r}.")
+        self.write_to(out.data)
+
+
+cdef Buffer new_buffer(int rank, int number, char* data):
+    cdef Buffer buffer = Buffer.__new__(Buffer)
+    buffer.dims = buffer.inline_dims
+    if rank > INLINE_RANK:
+        buffer.dims = <int64_t*>malloc(2 * <size_t>rank * sizeof(int64_t))
+        if buffer.dims == NULL:
+            raise MemoryError
+    buffer.rank, buffer.number, buffer.data = rank, number, data
+    buffer.size = DLPACK_TYPES[number].bits // 8
+    buffer.place.type = DL_CPU
+    return buffer
+
+
+cdef Buffer buffer_of_shape(shape, strides, int number, char* data):
+    cdef Buffer buffer = new_buffer(len(shape), number, data)
+    if strides is not None and len(strides) != buffer.rank:
+        raise malformed(f"its shape is {shape} and its strides are {strides}")
+    for axis in range(buffer.rank):
+        buffer.dims[axis] = shape[axis]
+        buffer.dims[buffer.rank + axis] = 0 if strides is None else strides[axis]
+    buffer.measure(strides is not None)
+    return buffer
+
+
+cdef Buffer buffer_of_array(cnp.ndarray array):
+    cdef int rank = cnp.PyArray_NDIM(array), axis
+    cdef Buffer buffer = new_buffer(rank, dtype_by_numpy(array.descr), cnp.PyArray_BYTES(array))
+    for axis in range(rank):
+        buffer.dims[axis] = cnp.PyArray_DIM(array, axis)
+        buffer.dims[rank + axis] = cnp.PyArray_STRIDE(array, axis)
+    buffer.measure(True)
+    buffer.swapped = buffer.size > 1 and not cnp.PyArray_ISNOTSWAPPED(array)
+    # NumPy marks the results of broadcast_arrays with the top bit: writable, but not for long.
+    buffer.readonly = not cnp.PyArray_ISWRITEABLE(array) or cnp.PyArray_FLAGS(array) < 0
+    buffer.owner = array
+    cdef PyObject* base = cnp.PyArray_BASE(array)
+    while base != NULL and cnp.PyArray_Check(<object>base):
+        base = cnp.PyArray_BASE(<cnp.ndarray>base)
+    if base == NULL:
+        return buffer
+    if type(<object>base) is Buffer:
+        buffer.on_share = (<Buffer>base).on_share
+    elif isinstance(<object>base, (mmap, bytearray)):
+        # NumPy lets these be closed or resized under an array. An open memoryview forbids both.
+        buffer.owner = (array, memoryview(<object>base))
+    return buffer
+
+
+cdef int give_memory(Buffer buffer, bint zeroed) except -1:
+    # NumPy's allocator caches small blocks, asks for huge pages and reports to tracemalloc.
+    cdef cnp.npy_intp length = buffer.nbytes + ALIGNMENT
+    if buffer.nbytes >= CHECKED_BYTES:
+        _memory.require(buffer.nbytes, f"A dense {buffer.dtype} tensor of shape {buffer.shape}")
+    if zeroed:
+        block = cnp.PyArray_ZEROS(1, &length, cnp.NPY_UINT8, 0)
+    else:
+        block = cnp.PyArray_EMPTY(1, &length, cnp.NPY_UINT8, 0)
+    buffer.owner = block
+    buffer.data = cnp.PyArray_BYTES(block)
+    buffer.data += -<uintptr_t>buffer.data % ALIGNMENT
+    return 0
+
+
+def allocate(shape, dtype, *, bint zeroed=False):
+    """New host memory that every backend can share: C order, aligned to 64 bytes."""
+    cdef Buffer buffer = buffer_of_shape(shape, None, dtype_by_name(dtype), NULL)
+    give_memory(buffer, zeroed)
+    return buffer

@@ -1,0 +1,93 @@
+cimport cython
+cimport numpy as cnp
+from cpython.object cimport PyObject
+from cpython.pycapsule cimport (
+    PyCapsule_CheckExact, PyCapsule_GetName, PyCapsule_GetPointer, PyCapsule_IsValid, PyCapsule_New,
+    PyCapsule_SetName,
+)
+from cpython.ref cimport Py_DECREF, Py_INCREF, Py_XDECREF
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t, uintptr_t
+from libc.stdlib cimport free, malloc
+from libc.string cimport memcmp, memcpy, memset
+
+cdef extern from *:
+    bint multiply_overflows "__builtin_mul_overflow"(int64_t, int64_t, int64_t*) nogil
+    bint add_overflows "__builtin_add_overflow"(int64_t, int64_t, int64_t*) nogil
+    Py_ssize_t Py_REFCNT(PyObject*)
+
+cdef extern from "numpy/arrayobject.h":
+    # Steals the reference to `descr`.
+    object new_array "PyArray_NewFromDescr"(void* cls, cnp.dtype descr, int ndim, int64_t* shape,
+                                            int64_t* strides, void* data, int flags, void* parent)
+    char PyArray_Type
+
+cdef extern from "dlpack.h" nogil:
+    ctypedef struct DLVersion:
+        uint32_t major, minor
+    ctypedef struct DLDevice:
+        int32_t type, id
+    ctypedef struct DLDataType:
+        uint8_t code, bits
+        uint16_t lanes
+    ctypedef struct DLTensor:
+        void* data
+        DLDevice device
+        int32_t ndim
+        DLDataType dtype
+        int64_t* shape
+        int64_t* strides
+        uint64_t byte_offset
+    ctypedef struct DLLegacy:
+        DLTensor tensor
+        void* context
+        void (*deleter)(DLLegacy*) noexcept
+    ctypedef struct DLVersioned:
+        DLVersion version
+        void* context
+        void (*deleter)(DLVersioned*) noexcept
+        uint64_t flags
+        DLTensor tensor
+    ctypedef struct DLExchange:
+        DLVersion version
+        DLExchange* older
+        int (*export_owned)(void*, DLVersioned**) except -1
+        int (*import_owned)(DLVersioned*, void**) except -1
+        int (*export_borrowed)(void*, DLTensor*) except -1
+    enum: DL_CPU, DL_CUDA, DL_CUDA_HOST, DL_ROCM_HOST, DL_CUDA_MANAGED, DL_READ_ONLY
+
+cdef extern from "release.h":
+    enum: RELEASE_IF_GIL, RELEASE_TAKING_GIL, RELEASE_LATER
+    ctypedef struct Release:
+        pass
+    void release_init(Release*, void (*)(Release*) noexcept)
+    void release_request(Release*, int mode) nogil
+    void release_drain()
+    void release_close()
+    void release_after_fork()
+
+cdef extern from "parallel.h" nogil:
+    int thread_count(int64_t nbytes)
+
+cdef extern from "copy.h" nogil:
+    void strided_copy(char* out, const char* source, int ndim, const int64_t* shape,
+                      const int64_t* strides, int itemsize, int swap, int threads)
+
+cdef extern from "indices.h" nogil:
+    enum: MAX_SPARSE_AXES, OUT_OF_RANGE, OUT_OF_ORDER
+    ctypedef struct Indices:
+        char* data
+        int64_t stride
+        int wide
+    ctypedef struct Record:
+        pass
+    ctypedef struct Entries:
+        const Indices* axes
+        const int* bits
+        int ndim
+        char* payload
+        int payload_size
+    int scan_coo(const Indices*, const int64_t* shape, int ndim, int64_t count, int threads)
+    int scan_csr(Indices pointers, int64_t rows, Indices columns, int64_t width, int threads)
+    void expand_csr(Indices pointers, int64_t rows, Indices columns, Indices, Indices, int threads)
+    int64_t sort_entries(Record*, Entries, int64_t count, int threads)
+    void unpack_records(const Record*, int64_t count, Entries, int64_t* slots, char* repeats, int threads)

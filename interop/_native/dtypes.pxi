@@ -1,0 +1,60 @@
+# The table of interop._dtypes as C arrays. A dtype is its position in that table.
+
+cdef tuple DTYPE_NAMES = tuple(_dtypes.DLPACK_TYPES)
+cdef dict DTYPE_NUMBERS = {name: number for number, name in enumerate(DTYPE_NAMES)}
+cdef list numpy_dtypes = [None] * len(DTYPE_NAMES)
+cdef dict numbers_by_scalar_type = {}
+cdef DLDataType DLPACK_TYPES[64]
+cdef int NUMBERS_BY_DLPACK[16][17]  # by code and byte count
+cdef int NUMBERS_BY_TYPE_NUM[32]
+
+
+cdef int fill_dtype_tables() except -1:
+    memset(NUMBERS_BY_DLPACK, -1, sizeof(NUMBERS_BY_DLPACK))
+    memset(NUMBERS_BY_TYPE_NUM, -1, sizeof(NUMBERS_BY_TYPE_NUM))
+    for number, (code, bits) in enumerate(_dtypes.DLPACK_TYPES.values()):
+        DLPACK_TYPES[number] = DLDataType(code, bits, 1)
+        NUMBERS_BY_DLPACK[code][bits // 8] = number
+    for letter in "?bBhHiIlLqQefdFD":
+        builtin = np.dtype(letter)
+        NUMBERS_BY_TYPE_NUM[builtin.num] = DTYPE_NUMBERS[builtin.name]
+    return 0
+
+
+cdef int dtype_by_name(name) except -1:
+    number = DTYPE_NUMBERS.get(name)
+    if number is None:
+        raise _dtypes.unsupported(name)
+    return number
+
+
+cdef int dtype_by_dlpack(DLDataType given) except -1:
+    cdef int number = -1
+    if given.lanes == 1 and given.code < 16 and given.bits % 8 == 0 and given.bits <= 128:
+        number = NUMBERS_BY_DLPACK[given.code][given.bits // 8]
+    if number < 0:
+        raise _dtypes.unsupported(f"(DLPack code {given.code}, {given.bits} bits, {given.lanes} lanes)")
+    return number
+
+
+cdef int dtype_by_numpy(cnp.dtype given) except -1:
+    if 0 <= given.type_num < 32 and NUMBERS_BY_TYPE_NUM[given.type_num] >= 0:
+        return NUMBERS_BY_TYPE_NUM[given.type_num]
+    scalar_type = (<object>given).type
+    number = numbers_by_scalar_type.get(scalar_type)
+    if number is None:
+        number = numbers_by_scalar_type[scalar_type] = dtype_by_name((<object>given).name)
+    return number
+
+
+cdef cnp.dtype numpy_dtype(int number):
+    if numpy_dtypes[number] is None:
+        numpy_dtypes[number] = _dtypes.to_numpy(DTYPE_NAMES[number])
+    return numpy_dtypes[number]
+
+
+cdef uint64_t dtype_set(names) except? 0:
+    cdef uint64_t members = 0
+    for name in names:
+        members |= <uint64_t>1 << dtype_by_name(name)
+    return members

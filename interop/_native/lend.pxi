@@ -1,0 +1,118 @@
+# Lending a Buffer to a consumer as a DLPack tensor.
+
+cdef struct Loan:
+    Release release
+    int mode
+    int holds  # the consumer's, and ours during an import; changed only under the GIL
+    PyObject* buffer
+    bint is_versioned
+    DLLegacy legacy
+    DLVersioned versioned
+    # The shape and the strides follow.
+
+cdef set claimed_addresses = set()
+
+
+cdef bint claim(Buffer buffer) except -1:
+    address = <uintptr_t>buffer.data
+    if address in claimed_addresses:
+        return False
+    claimed_addresses.add(address)
+    buffer.claimed = True
+    return True
+
+
+cdef void drop_claim(Buffer buffer) noexcept:
+    if buffer.claimed:
+        buffer.claimed = False
+        claimed_addresses.discard(<uintptr_t>buffer.data)
+
+
+cdef void drop_hold(Loan* loan) noexcept:
+    loan.holds -= 1
+    if loan.holds == 0:
+        free(loan)
+
+
+cdef void end_loan(Release* release) noexcept:
+    cdef PyObject* buffer = (<Loan*>release).buffer
+    drop_hold(<Loan*>release)
+    drop_claim(<Buffer>buffer)
+    Py_XDECREF(buffer)
+
+
+cdef void delete_legacy(DLLegacy* managed) noexcept nogil:
+    release_request(<Release*>managed.context, (<Loan*>managed.context).mode)
+
+
+cdef void delete_versioned(DLVersioned* managed) noexcept nogil:
+    release_request(<Release*>managed.context, (<Loan*>managed.context).mode)
+
+
+cdef Loan* new_loan(Buffer buffer, bint versioned) except NULL:
+    if buffer.swapped or not buffer.whole_strides:
+        raise InteropBufferError(f"DLPack cannot describe {buffer!r}. Convert it with interop.to.")
+    cdef int rank = buffer.rank, axis
+    cdef Loan* loan = <Loan*>malloc(sizeof(Loan) + 2 * rank * sizeof(int64_t))
+    if loan == NULL:
+        raise MemoryError
+    cdef int64_t* dims = <int64_t*>(loan + 1)
+    for axis in range(rank):
+        dims[axis] = buffer.dims[axis]
+        dims[rank + axis] = buffer.dims[rank + axis] // buffer.size
+    cdef DLTensor tensor = DLTensor(buffer.data, buffer.place, rank, DLPACK_TYPES[buffer.number],
+                                    dims, dims + rank, 0)
+    loan.legacy = DLLegacy(tensor, loan, delete_legacy)
+    loan.versioned = DLVersioned(DLVersion(1, 1), loan, delete_versioned,
+                                 DL_READ_ONLY if buffer.readonly else 0, tensor)
+    loan.is_versioned, loan.mode, loan.holds = versioned, buffer.release_mode, 1
+    release_init(&loan.release, end_loan)
+    Py_INCREF(buffer)
+    loan.buffer = <PyObject*>buffer
+    return loan
+
+
+cdef void destroy_capsule(capsule) noexcept:
+    # A consumer renames the capsule when it takes the tensor over.
+    if PyCapsule_IsValid(capsule, "dltensor"):
+        delete_legacy(<DLLegacy*>PyCapsule_GetPointer(capsule, "dltensor"))
+    elif PyCapsule_IsValid(capsule, "dltensor_versioned"):
+        delete_versioned(<DLVersioned*>PyCapsule_GetPointer(capsule, "dltensor_versioned"))
+
+
+cdef object capsule_of_loan(Loan* loan):
+    try:
+        if loan.is_versioned:
+            return PyCapsule_New(&loan.versioned, "dltensor_versioned", destroy_capsule)
+        return PyCapsule_New(&loan.legacy, "dltensor", destroy_capsule)
+    except MemoryError:
+        release_request(&loan.release, loan.mode)
+        raise
+
+
+cdef object feed_capsule(Buffer buffer, consumer, tuple args):
+    cdef Loan* loan = new_loan(buffer, False)
+    capsule = capsule_of_loan(loan)
+    loan.holds += 1
+    try:
+        if len(args) == 1:
+            return consumer(capsule, args[0])
+        return consumer(capsule, *args)
+    finally:
+        if PyCapsule_IsValid(capsule, "dltensor"):
+            PyCapsule_SetName(capsule, "used_dltensor")
+            release_request(&loan.release, loan.mode)
+        drop_hold(loan)
+
+
+def drain(*unused):
+    """Runs the releases that deleters have queued."""
+    release_drain()
+
+
+def close():
+    release_close()
+
+
+def after_fork():
+    release_after_fork()

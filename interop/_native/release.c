@@ -1,0 +1,76 @@
+#include <Python.h>
+#include <sched.h>
+
+#include "release.h"
+
+#if PY_VERSION_HEX < 0x030D0000
+#define PyThreadState_GetUnchecked _PyThreadState_UncheckedGet
+#endif
+
+static _Atomic(Release *) waiting;
+static atomic_int scheduled;  /* a pending call is on its way */
+static atomic_int scheduling; /* threads inside Py_AddPendingCall */
+static atomic_int closed;     /* the interpreter is exiting */
+static _Thread_local int draining;
+
+void release_init(Release *release, void (*run)(Release *)) {
+    release->run = run;
+    atomic_init(&release->requested, 0);
+}
+
+void release_drain(void) {
+    if (!atomic_load_explicit(&waiting, memory_order_relaxed) || draining) return;
+    /* A release often queues the next link of a chain. Looping keeps the stack flat. */
+    draining = 1;
+    for (Release *batch; (batch = atomic_exchange(&waiting, NULL));) {
+        while (batch) {
+            Release *next = batch->next;
+            batch->run(batch);
+            batch = next;
+        }
+    }
+    draining = 0;
+}
+
+static int drain_as_pending_call(void *unused) {
+    (void)unused;
+    atomic_store(&scheduled, 0);
+    release_drain();
+    return 0;
+}
+
+static void enqueue(Release *release) {
+    release->next = atomic_load(&waiting);
+    while (!atomic_compare_exchange_weak(&waiting, &release->next, release)) {}
+    if (atomic_exchange(&scheduled, 1)) return;
+    atomic_fetch_add(&scheduling, 1);
+    if (atomic_load(&closed) || Py_AddPendingCall(drain_as_pending_call, NULL) != 0)
+        atomic_store(&scheduled, 0);
+    atomic_fetch_sub(&scheduling, 1);
+}
+
+void release_request(Release *release, int mode) {
+    if (atomic_exchange(&release->requested, 1)) return;
+    PyThreadState *own = NULL;
+    if (mode != RELEASE_LATER && !atomic_load(&closed)) own = PyGILState_GetThisThreadState();
+    if (own && own == PyThreadState_GetUnchecked()) {
+        release->run(release);
+    } else if (own && mode == RELEASE_TAKING_GIL) {
+        PyGILState_STATE state = PyGILState_Ensure();
+        release->run(release);
+        PyGILState_Release(state);
+    } else {
+        enqueue(release);
+    }
+}
+
+void release_close(void) {
+    release_drain();
+    atomic_store(&closed, 1);
+    while (atomic_load(&scheduling)) sched_yield();
+}
+
+void release_after_fork(void) {
+    atomic_store(&scheduling, 0);
+    atomic_store(&scheduled, 0);
+}

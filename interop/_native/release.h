@@ -1,0 +1,24 @@
+/* Releases that cannot happen where they are asked for. See docs/ownership.md. */
+#ifndef INTEROP_RELEASE_H
+#define INTEROP_RELEASE_H
+
+#include <stdatomic.h>
+
+/* What a consumer's deleter call may do. */
+enum { RELEASE_IF_GIL, RELEASE_TAKING_GIL, RELEASE_LATER };
+
+typedef struct Release {
+    struct Release *next;
+    void (*run)(struct Release *); /* called with the GIL */
+    atomic_int requested;
+} Release;
+
+void release_init(Release *release, void (*run)(Release *));
+/* Safe on any thread, with or without the GIL. Only the first request counts. */
+void release_request(Release *release, int mode);
+/* These need the GIL. */
+void release_drain(void);
+void release_close(void);
+void release_after_fork(void);
+
+#endif

@@ -1,0 +1,100 @@
+"""How the suite makes and reads a framework's tensors without going through `interop.to`."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from interop._registry import route_named
+from interop.backend import Backend, Buffer, Capabilities
+from interop.testing.samples import Array, aligned
+
+
+class Kit:
+    """The defaults suit any plug-in whose tensors NumPy can read. The built-in kits use native calls only."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def __repr__(self) -> str:
+        return self.name
+
+    @property
+    def backend(self) -> Backend:
+        return route_named(self.name).backend
+
+    @property
+    def can(self) -> Capabilities:
+        return self.backend.capabilities
+
+    def holds(self, dtype: str) -> bool:
+        return dtype in self.can.dtypes and not (
+            dtype in self.can.narrowed_dtypes and self.backend.narrowing()
+        )
+
+    def has_device(self, device: str) -> bool:
+        return self.backend.has_device(device)
+
+    def make(self, values: Array, device: str = "cpu") -> Any:
+        """A contiguous tensor with these values in memory of its own, aligned to 64 bytes."""
+        buffer = Buffer.from_numpy(aligned(values))
+        return self.backend.import_dense(buffer) if device == "cpu" else self.backend.upload(buffer, device)
+
+    def views(self, values: Array, device: str = "cpu") -> Iterator[tuple[str, Any, Array]]:
+        """The framework's own views of a 3-d tensor: a name, the view, and the values that it should show."""
+        return iter(())
+
+    def _view(self, x: Any) -> Array:
+        return np.asarray(x) if hasattr(x, "__array__") or not hasattr(x, "__dlpack__") else np.from_dlpack(x)
+
+    def read(self, x: Any) -> Array:
+        """The values, with their exact dtype and bits."""
+        return np.array(self._view(x))
+
+    def address(self, x: Any) -> int:
+        """Where the first element is."""
+        return int(self._view(x).ctypes.data)
+
+    def device(self, x: Any) -> str:
+        return "cpu"
+
+    def is_tensor(self, x: Any) -> bool:
+        return isinstance(x, self.backend.types)
+
+    def operate(self, x: Any) -> Array:
+        """The values after one of the framework's kernels has passed over them unchanged."""
+        return self.read(x)
+
+    def overwrite(self, x: Any) -> bool:
+        """Zeroes the tensor in place. False if the framework forbids it."""
+        view = self._view(x)
+        if self.can.memory == "immutable" or not view.flags.writeable:
+            return False
+        view[...] = 0
+        return True
+
+    def sparse_forms(
+        self, indices: Array, values: Array, shape: tuple[int, ...]
+    ) -> Iterator[tuple[str, Any]]:
+        """A matrix of unchecked (2, nnz) entries as "coo" and, if their rows are in order, in other formats."""
+        return iter(())
+
+    def read_sparse(self, x: Any) -> tuple[str, Array, Array, tuple[int, ...]]:
+        """The layout, the (ndim, nnz) indices, the values and the shape, as stored."""
+        raise NotImplementedError(f"{self.name} declares sparse tensors, so its Kit must read them")
+
+    def sparse_values(self, x: Any) -> Any:
+        """The dense tensor that holds a sparse one's values."""
+        raise NotImplementedError(f"{self.name} declares sparse tensors, so its Kit must read them")
+
+    def densify(self, x: Any) -> Array:
+        """By the framework's own call."""
+        raise NotImplementedError(f"{self.name} declares sparse tensors, so its Kit must read them")
+
+    def multiply(self, x: Any, dense: Array) -> Array | None:
+        """The framework's own matrix product, or None if it has none on this device."""
+        return None
+
+    def flags_canonical(self, x: Any) -> bool | None:
+        """Whether the tensor says that it is sorted and unique, or None if it cannot be told so."""
+        return None

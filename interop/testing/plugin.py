@@ -1,0 +1,155 @@
+"""The pytest plug-in: chooses backends and devices, and multiplies the tests by them.
+
+A test asks for `kit` (each backend) or `source` and `target` (each pair), and optionally `device`. The mark
+`among(predicate)` keeps the combinations for which the predicate, given those Kits, holds. A test that
+applies only with certain backends or modules carries `needs(...)`, and is deselected without them.
+"""
+
+import importlib.util
+import itertools
+import json
+from collections import Counter, defaultdict
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+import interop
+from interop._arguments import read_device
+from interop._registry import known, route_named
+from interop.testing.kit import Kit
+from interop.testing.kits import kit_for
+
+_KITS = pytest.StashKey[list[Kit]]()
+_DEVICES = pytest.StashKey[list[str]]()
+_ROLES = ("source", "target", "kit")
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    group = parser.getgroup("interop")
+    group.addoption(
+        "--backend", action="append", help="backends to test, comma-separated; default: all installed"
+    )
+    group.addoption("--device", action="append", help="devices to test, comma-separated; default: cpu")
+    group.addoption("--report", help="write the results for each pair of backends to this JSON file")
+
+
+def _listed(config: pytest.Config, option: str) -> list[str]:
+    return [name for given in config.getoption(option) or () for name in given.split(",") if name]
+
+
+def _exact_device(kit: Kit, device: str) -> str | None:
+    try:
+        name = read_device(device, route_named(kit.name))
+    except interop.InteropError:
+        return None
+    return name if name == "cpu" or ":" in name else f"{name}:0"
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line("markers", "among(predicate): run for the Kits that the predicate accepts")
+    config.addinivalue_line(
+        "markers", "needs(*names): run only with these backends selected or modules installed"
+    )
+    asked = _listed(config, "--backend")
+    try:
+        kits = list(dict.fromkeys(map(kit_for, asked or interop.available())))
+    except interop.InteropError as error:
+        raise pytest.UsageError(str(error)) from error
+    devices = []
+    for device in _listed(config, "--device") or ["cpu"]:
+        names = {_exact_device(kit, device) for kit in kits} - {None}
+        if not names:
+            raise pytest.UsageError(f"The device {device!r} is missing: none of {kits} can use it.")
+        devices.append(str(names.pop()))
+    usable = [kit for kit in kits if any(map(kit.has_device, [*devices, "cpu"]))]
+    if asked and usable != kits:
+        raise pytest.UsageError(f"{[kit for kit in kits if kit not in usable]} cannot use any of {devices}.")
+    config.stash[_KITS], config.stash[_DEVICES] = usable, devices
+    if config.getoption("--report") and not hasattr(config, "workerinput"):
+        config.pluginmanager.register(_Report(Path(config.getoption("--report")), usable, devices))
+
+
+def pytest_report_header(config: pytest.Config) -> str:
+    return f"interop: backends {config.stash[_KITS]}, devices {config.stash[_DEVICES]}"
+
+
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    roles = [role for role in _ROLES if role in metafunc.fixturenames]
+    if not roles:
+        return
+    stash, with_device = metafunc.config.stash, "device" in metafunc.fixturenames
+    predicates = [mark.args[0] for mark in metafunc.definition.iter_markers("among")]
+    cases = [
+        (*kits, device)[: len(roles) + with_device]
+        for device in (stash[_DEVICES] if with_device else ["cpu"])
+        for kits in itertools.product(stash[_KITS], repeat=len(roles))
+        # The first holds the data on the device. A target may live elsewhere, where the test has a device.
+        if all(kit.has_device(device) for kit in kits[: 1 if with_device else None])
+        and all(predicate(*kits) for predicate in predicates)
+    ]
+    metafunc.parametrize(
+        roles + ["device"] * with_device, cases, ids=["-".join(map(str, case)) for case in cases]
+    )
+
+
+def _applies(item: pytest.Item, selected: set[str]) -> bool:
+    parameters = (
+        item.callspec.params if isinstance(item, pytest.Function) and hasattr(item, "callspec") else {}
+    )
+    if any(role in parameters and not isinstance(parameters[role], Kit) for role in _ROLES):
+        return False  # no combination was left, so pytest put in a placeholder
+    item.user_properties += [(key, str(parameters[key])) for key in (*_ROLES, "device") if key in parameters]
+    needed = (name for mark in item.iter_markers("needs") for name in mark.args)
+    return all(name in selected if name in known() else importlib.util.find_spec(name) for name in needed)
+
+
+def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    selected = {kit.name for kit in config.stash[_KITS]}
+    verdicts = [_applies(item, selected) for item in items]
+    config.hook.pytest_deselected(
+        items=[item for item, kept in zip(items, verdicts, strict=True) if not kept]
+    )
+    items[:] = itertools.compress(items, verdicts)
+
+
+@pytest.fixture
+def kits(request: pytest.FixtureRequest) -> list[Kit]:
+    """Every selected backend that has host tensors."""
+    return [kit for kit in request.config.stash[_KITS] if kit.has_device("cpu")]
+
+
+class _Report:
+    """Counts the outcomes for each source, target, device and topic."""
+
+    def __init__(self, path: Path, kits: list[Kit], devices: list[str]) -> None:
+        self.path, self.kits, self.devices = path, kits, devices
+        self.counts: dict[tuple[Any, ...], Counter[str]] = defaultdict(Counter)
+        self.failures: list[str] = []
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if report.when == "call" or report.failed:
+            case = dict(report.user_properties)
+            topic = Path(report.location[0]).stem.removeprefix("test_")
+            pair = (case.get(role, case.get("kit")) for role in ("source", "target"))
+            self.counts[*pair, case.get("device", "cpu"), topic][report.outcome] += 1
+            self.failures += [report.nodeid] * report.failed
+
+    def pytest_sessionfinish(self, exitstatus: int) -> None:
+        results = [
+            dict(
+                zip(("source", "target", "device", "topic"), key, strict=True),
+                passed=n["passed"],
+                failed=n["failed"],
+            )
+            for key, n in self.counts.items()
+        ]
+        report = {
+            "interop": interop.__version__,
+            "ok": exitstatus == 0,
+            "backends": [kit.name for kit in self.kits],
+            "devices": self.devices,
+            "results": results,
+            "failures": self.failures,
+        }
+        self.path.write_text(json.dumps(report, indent=1) + "\n")
