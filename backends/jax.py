@@ -168,6 +168,16 @@ class Adapter(Backend):
                 jax.device_put(x, _devices()[device]), dtype=dtype, copy=True
             ).block_until_ready()
 
+    def gradients(self) -> Any:
+        return _primitives()
+
+
+@functools.cache
+def _primitives() -> Any:
+    from .gradients.jax import Primitives
+
+    return Primitives()
+
 
 def _ordinal(device: Any) -> int:
     return int(device.local_hardware_id or 0)

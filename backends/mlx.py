@@ -1,5 +1,6 @@
 """MLX. It copies whatever it is given, and its arrays can be read in place."""
 
+import copy
 from typing import Any
 
 import mlx.core as mx
@@ -37,7 +38,7 @@ class Adapter(Backend):
             raise traced_error("The MLX array") from error
         # Assigning to an array rebinds that object, so a second one has to hold the memory. The buffer
         # protocol gives a host address on every device; DLPack would not on Metal.
-        alias = mx.array(x)
+        alias = copy.copy(x)
         if x.dtype == mx.bfloat16:
             alias = alias.view(mx.uint16)
         buffer = Buffer.from_numpy(np.asarray(memoryview(alias)), True)

@@ -195,6 +195,16 @@ class Adapter(Backend):
             x = paddle.where(paddle.isfinite(x), x, paddle.zeros_like(x))
         return x.min().item(), x.max().item()
 
+    def gradients(self) -> Any:
+        return _primitives()
+
+
+@functools.cache
+def _primitives() -> Any:
+    from .gradients.paddle import Primitives
+
+    return Primitives()
+
 
 def _has_custom_devices() -> bool:
     return any(paddle.device.is_compiled_with_custom_device(kind) for kind in ("npu", "mlu", "gcu", "sdaa"))

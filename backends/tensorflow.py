@@ -50,7 +50,7 @@ class Adapter(Backend):
     def __init__(self) -> None:
         self._dtype_number, self._view = self.fast_path("tensor accessors", _prove_accessors) or (
             lambda x: x.dtype.as_datatype_enum,
-            np.asarray,
+            _EagerTensor.__array__,
         )
         self._from_capsule = (
             self.fast_path("capsule import", _prove_import) or tf.experimental.dlpack.from_dlpack
@@ -76,7 +76,7 @@ class Adapter(Backend):
             return _export_sparse(x)
         x = _eager(x)
         if found.device.startswith("cpu"):
-            view = np.asarray(x)
+            view = np.asarray(x.__array__())
             # A scalar's view is a copy.
             buffer = _from_numpy(view, True) if view.ndim or found.dtype in _FLOAT8 else _from_dlpack(x)
         elif found.device.startswith("cuda") and found.dtype not in _FLOAT8:
@@ -163,6 +163,16 @@ class Adapter(Backend):
             if x.dtype.is_floating:
                 x = tf.where(tf.math.is_finite(x), x, tf.zeros((), x.dtype))
             return tf.reduce_min(x).numpy(), tf.reduce_max(x).numpy()
+
+    def gradients(self) -> Any:
+        return _primitives()
+
+
+@functools.cache
+def _primitives() -> Any:
+    from .gradients.tensorflow import Primitives
+
+    return Primitives()
 
 
 def _sample() -> Buffer:

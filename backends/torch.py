@@ -183,6 +183,16 @@ class Adapter(Backend):
         least, greatest = parts.nan_to_num(0, 0, 0).aminmax()
         return least.item(), greatest.item()
 
+    def gradients(self) -> Any:
+        return _primitives()
+
+
+@functools.cache
+def _primitives() -> Any:
+    from .gradients.torch import Primitives
+
+    return Primitives()
+
 
 def _prove_exchange() -> Exchange | None:
     exchange, sample = Exchange(_Tensor), torch.arange(3, device="cpu")[1:]

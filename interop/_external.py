@@ -12,6 +12,7 @@ from interop._contract import Backend, Capabilities, Deferred, Sparse, Streams
 from interop._core import Buffer, Route, allocate
 from interop._dtypes import ALL_DTYPES, is_numeric, unsupported
 from interop._errors import InteropTypeError, InteropValueError
+from interop._registry import route_of_type
 from interop._spec import Spec
 
 NUMBERS = (bool, int, float, complex, np.number, np.bool_)
@@ -32,7 +33,7 @@ def _offers(x: object, protocol: str) -> bool:
 def has_protocol(x: object) -> bool:
     if isinstance(x, type | np.generic):
         return False
-    return isinstance(x, memoryview | array.array) or any(_offers(x, name) for name in _PROTOCOLS)
+    return isinstance(x, memoryview | array.array | Sparse) or any(_offers(x, name) for name in _PROTOCOLS)
 
 
 def is_number_list(x: object) -> bool:
@@ -123,6 +124,8 @@ class External(Backend):
     def export(self, x: Any, streams: Streams) -> Buffer | Deferred | Sparse:
         if type(x) is Buffer:
             return x.view()
+        if type(x) is Sparse:
+            return x
         if _offers(x, "__dlpack__"):
             return super().export(x, streams)
         if isinstance(x, (*NUMBERS, list, np.generic)):
@@ -134,6 +137,10 @@ class External(Backend):
         return _export_host_protocol(x)
 
     def describe(self, x: Any) -> Spec:
+        if type(x) is Sparse:
+            values = (route_of_type(type(x.values)) or EXTERNAL).backend.describe(x.values)
+            layout = "coo" if x.pointers is None else "csc" if x.transposed else "csr"
+            return Spec(None, values.dtype, x.shape, values.device, "bsr" if x.block else layout)
         found = super().describe(x)
         return Spec("numpy" if isinstance(x, np.generic) else None, found.dtype, found.shape, found.device)
 

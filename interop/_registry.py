@@ -245,6 +245,16 @@ def _unknown_target(name: str) -> InteropError:
     return InteropValueError(f"{name!r} is not a backend.{hint} The backends are: {', '.join(known())}.")
 
 
+def framework_version(name: str) -> str:
+    """The version of a loaded backend's framework, if it states one."""
+    entry = _named(name)
+    modules = (
+        [*entry.modules, *(cls.__module__.partition(".")[0] for cls in _classes(entry))] if entry else []
+    )
+    versions = (getattr(sys.modules.get(module), "__version__", None) for module in modules)
+    return str(next(filter(None, versions), "unknown"))
+
+
 def known() -> list[str]:
     """Every backend's name, installed or not."""
     _discover()

@@ -14,6 +14,7 @@ from interop._errors import (
     traced_error,
 )
 from interop._external import refuse_masked
+from interop._gradients.contract import Gradients
 from interop._sparse.read import coordinates
 from interop._spec import Spec
 
@@ -26,6 +27,7 @@ __all__ = [
     "Capabilities",
     "Deferred",
     "Exchange",
+    "Gradients",
     "InteropBufferError",
     "InteropTypeError",
     "InteropValueError",

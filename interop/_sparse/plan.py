@@ -14,7 +14,7 @@ from interop._errors import InteropTypeError, InteropValueError
 from interop._plan import Outcome, Step, choose_outcome, narrowing, require_copy_allowed, require_rank
 from interop._sparse.entries import INT32_MAX, Entries
 from interop._sparse.order import canonicalize
-from interop._sparse.read import entries_of_dense, read_entries, require_sparse_rank
+from interop._sparse.read import entries_of_dense, read_entries, require_sparse_rank, require_zero_fill
 from interop._sparse.write import IndexForm, is_contiguous, plan_part, write_dense, write_sparse
 
 
@@ -33,11 +33,7 @@ def plan_sparse(x: Any, source: Route, exported: Buffer | Deferred | Sparse, req
     if request.layout == "dense":
         outcome = choose_outcome(values.dtype, values.device, request)
         return _plan_densifying(entries, exported.fill, outcome, request)
-    if exported.fill != 0:
-        raise InteropValueError(
-            f"The sparse array's fill value is {exported.fill}, and other sparse forms mean 0 by an absent entry. "
-            'Subtract it first, or pass layout="dense".'
-        )
+    require_zero_fill(exported)
     found_layout = source.backend.describe(x).layout
     can = _sparse_capabilities(target)
     as_asked = found_layout == (request.layout or found_layout) and not request.copy
@@ -48,7 +44,7 @@ def plan_sparse(x: Any, source: Route, exported: Buffer | Deferred | Sparse, req
     keeps_csr = found_layout == "csr" and _csr_obstacle(entries.shape, can, target) is None
     layout = request.layout or ("csr" if keeps_csr else "coo")
     outcome = choose_outcome(values.dtype, values.device, request, layout)
-    form = _index_form(entries.shape, entries.count, layout, target)
+    form = index_form(entries.shape, entries.count, layout, target)
     reason = _reason_to_copy(entries, outcome, request)
     require_copy_allowed(reason, request)
     return Step(
@@ -93,7 +89,7 @@ def _plan_sparsifying(x: Any, source: Route, exported: Buffer | Deferred, reques
     found = exported.spec if isinstance(exported, Deferred) else exported
     layout, reason = request.layout or "coo", "it is made sparse"
     require_sparse_rank(found.shape)
-    _index_form(found.shape, 0, layout, request.target)
+    index_form(found.shape, 0, layout, request.target)
     outcome = choose_outcome(found.dtype, found.device, request, layout)
     require_copy_allowed(reason, request)
 
@@ -103,7 +99,7 @@ def _plan_sparsifying(x: Any, source: Route, exported: Buffer | Deferred, reques
     def run() -> Any:
         entries = read()
         return write_sparse(
-            entries, _index_form(found.shape, entries.count, layout, request.target), outcome, request
+            entries, index_form(found.shape, entries.count, layout, request.target), outcome, request
         )
 
     return Step(
@@ -128,7 +124,7 @@ def _csr_obstacle(shape: tuple[int, ...], can: SparseCapabilities, target: Route
     return None
 
 
-def _index_form(shape: tuple[int, ...], count: int, layout: str, target: Route) -> IndexForm:
+def index_form(shape: tuple[int, ...], count: int, layout: str, target: Route) -> IndexForm:
     can = _sparse_capabilities(target)
     require_rank(len(shape), can.max_rank, target)
     if len(shape) < can.min_rank:

@@ -28,6 +28,14 @@ def require_sparse_rank(shape: tuple[int, ...]) -> None:
         )
 
 
+def require_zero_fill(sparse: Sparse) -> None:
+    if sparse.fill != 0:
+        raise InteropValueError(
+            f"The sparse array's fill value is {sparse.fill}, and other sparse forms mean 0 by an absent "
+            'entry. Subtract it first, or convert it with layout="dense".'
+        )
+
+
 def read_entries(sparse: Sparse) -> Entries:
     shape = tuple(map(int, sparse.shape))
     require_sparse_rank(shape)

@@ -13,6 +13,8 @@ from interop.testing.samples import Array, aligned
 class Kit:
     """The defaults suit any plug-in whose tensors NumPy can read. The built-in kits use native calls only."""
 
+    pads_with_large_indices = False  # an index past the end marks an unused COO entry
+
     def __init__(self, name: str) -> None:
         self.name = name
 
@@ -26,6 +28,10 @@ class Kit:
     @property
     def can(self) -> Capabilities:
         return self.backend.capabilities
+
+    @property
+    def has_sparse(self) -> bool:
+        return self.can.sparse is not None
 
     def holds(self, dtype: str) -> bool:
         return dtype in self.can.dtypes and not (
@@ -77,6 +83,11 @@ class Kit:
         self, indices: Array, values: Array, shape: tuple[int, ...]
     ) -> Iterator[tuple[str, Any]]:
         """A matrix of unchecked (2, nnz) entries as "coo" and, if their rows are in order, in other formats."""
+        return iter(())
+
+    def other_sparse_forms(self, dense: Array) -> Iterator[tuple[str, Any]]:
+        """Every format that the framework can make of a dense array. Its extents are even, and all its
+        slices along the first axis have the same pattern."""
         return iter(())
 
     def read_sparse(self, x: Any) -> tuple[str, Array, Array, tuple[int, ...]]:

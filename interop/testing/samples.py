@@ -1,5 +1,6 @@
 """Test values and comparisons, made with NumPy alone."""
 
+import ctypes
 import importlib
 import importlib.util
 from collections.abc import Iterator
@@ -71,3 +72,10 @@ def rows_in_order(indices: Array, shape: tuple[int, ...]) -> bool:
 
 def csr_indices(pointers: Array, columns: Array) -> Array:
     return np.stack([np.repeat(np.arange(len(pointers) - 1), np.diff(pointers)), columns])
+
+
+def capsule_address(capsule: object) -> int:
+    """The data pointer in a legacy DLPack capsule, which is its first field."""
+    unwrap = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    tensor = unwrap(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor")
+    return ctypes.c_void_p.from_address(tensor).value or 0

@@ -1,0 +1,85 @@
+"""The doctor's child process. It notes which backend it is busy with, in case that one kills it."""
+
+import json
+import sys
+from contextlib import suppress
+from itertools import takewhile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import interop
+from interop._contract import Sparse
+from interop._core import Buffer, allocate
+from interop._dense import host_array
+from interop._registry import framework_version, route_named
+
+_VALUES = np.arange(1, 7, dtype=np.float32).reshape(2, 3)
+
+
+def _details(name: str) -> dict[str, Any]:
+    try:
+        backend = route_named(name).backend
+        devices = ["cpu"] * backend.has_device("cpu")
+        for kind, first in (("cpu", 1), ("cuda", 0)):
+            devices += takewhile(backend.has_device, (f"{kind}:{index}" for index in range(first, 64)))
+    except Exception as error:
+        return {"status": "failed", "error": str(error)}
+    return {
+        "status": "ok",
+        "version": framework_version(name),
+        "devices": devices,
+        "fast_paths": backend.fast_paths,
+    }
+
+
+def _sample(layout: str) -> Any:
+    dense = allocate(_VALUES.shape, "float32").to_numpy()
+    dense[...] = _VALUES
+    return dense if layout == "dense" else Sparse(_VALUES.shape, dense.ravel(), tuple(np.nonzero(_VALUES)))
+
+
+def _address(x: Any, name: str) -> int:
+    exported = route_named(name).backend.export(x, lambda device: None)
+    if isinstance(exported, Sparse):
+        exported = Buffer.from_numpy(host_array(exported.values))
+    return exported.address if isinstance(exported, Buffer) else 0
+
+
+def _outcome(x: Any, source: str, target: str, layout: str) -> str:
+    try:
+        result = interop.to(x, target, layout=layout)  # type: ignore[call-overload]
+        if not np.array_equal(interop.to(result, "numpy", layout="dense"), _VALUES):
+            return "WRONG"
+    except interop.InteropError:
+        return "refused"
+    return "shares" if _address(result, target) == _address(x, source) else "copies"
+
+
+def main(path: Path, names: list[str]) -> None:
+    findings: dict[str, Any] = {"backends": {}, "conversions": {"dense": {}, "sparse": {}}}
+
+    def note(busy: str | None) -> None:
+        path.write_text(json.dumps({**findings, "busy": busy}))
+
+    for name in names:
+        note(name)
+        findings["backends"][name] = _details(name)
+    for kind, layout in (("dense", "dense"), ("sparse", "coo")):
+        working = [name for name in names if findings["backends"][name]["status"] == "ok"]
+        samples = {}
+        for name in working:
+            note(name)
+            with suppress(interop.InteropError):
+                samples[name] = interop.to(_sample(layout), name, layout=layout)  # type: ignore[call-overload]
+        for source in working:
+            row = findings["conversions"][kind][source] = dict.fromkeys(working, "-")
+            for target in working if source in samples else ():
+                note(target)
+                row[target] = _outcome(samples[source], source, target, layout)
+    note(None)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), sys.argv[2:])

@@ -1,0 +1,57 @@
+"""What a backend's declared capabilities promise, worked out apart from the planner."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pytest
+
+from interop.testing.kit import Kit
+from interop.testing.samples import DTYPES, Array
+
+
+def among(predicate: Callable[..., bool]) -> pytest.MarkDecorator:
+    """Called plainly, a mark would take a named predicate for the test itself."""
+    return pytest.mark.among.with_args(predicate)
+
+
+def dense(*kits: Kit) -> bool:
+    return all(kit.can.dense for kit in kits)
+
+
+def dense_pair(source: Kit, target: Kit) -> bool:
+    return dense(source, target) and source is not target
+
+
+def common_dtypes(*kits: Kit) -> list[str]:
+    return [dtype for dtype in DTYPES if all(kit.holds(dtype) for kit in kits)]
+
+
+def result_device(target: Kit, device: str) -> str:
+    return next(name for name in (device, "cpu", "cuda:0") if target.has_device(name))
+
+
+def _strides_fit(layout: Array, rule: str, copy: bool | None) -> bool:
+    steps = [stride for stride, extent in zip(layout.strides, layout.shape, strict=True) if extent > 1]
+    if rule == "permuted" and copy is False:
+        return bool(layout.transpose(np.argsort(layout.strides)[::-1]).flags.c_contiguous)
+    return layout.flags.c_contiguous or rule == "any" or (rule == "forward" and min(steps) >= 0)
+
+
+def should_share(x: Any, layout: Array, source: Kit, target: Kit, copy: bool | None, device: str) -> bool:
+    """`layout` is a NumPy array with the strides that `x` has."""
+    can, layout = target.can, x if isinstance(x, np.ndarray) else layout
+    dtype, size = layout.dtype.name, layout.itemsize
+    frozen = not x.flags.writeable if isinstance(x, np.ndarray) else source.can.memory == "immutable"
+    moves = result_device(target, device).partition(":")[0] != device.partition(":")[0]
+    if copy or moves or dtype in can.copied_dtypes or not layout.dtype.isnative:
+        return False
+    if device.startswith("cuda") and dtype in source.can.copied_dtypes:
+        return False
+    if frozen and can.memory == "writable" and copy is None:
+        return False
+    if can.alignment and (
+        source.address(x) % max(can.alignment, size) or any(s % size for s in layout.strides)
+    ):
+        return layout.size == 1 and source.address(x) % max(can.alignment, size) == 0
+    return _strides_fit(layout, "contiguous" if dtype in can.contiguous_dtypes else can.strides, copy)

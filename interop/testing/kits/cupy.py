@@ -1,0 +1,56 @@
+from collections.abc import Iterator
+from typing import Any
+
+import cupy
+import numpy as np
+
+from interop.testing.kit import Kit
+from interop.testing.samples import Array, csr_indices, strided_views
+
+
+class NativeKit(Kit):
+    def make(self, values: Array, device: str = "cuda:0") -> Any:
+        with cupy.cuda.Device(int(device.partition(":")[2])):
+            return cupy.array(values, order="C")
+
+    def views(self, values: Array, device: str = "cuda:0") -> Iterator[tuple[str, Any, Array]]:
+        x = self.make(values, device)
+        for name, index in (*strided_views(), ("reversed", np.s_[::-1])):
+            yield name, x[index], values[index]
+        yield "permuted", x.transpose(2, 0, 1), values.transpose(2, 0, 1)
+
+    def read(self, x: Any) -> Array:
+        return np.asarray(x.get())
+
+    def address(self, x: Any) -> int:
+        return int(x.data.ptr)
+
+    def device(self, x: Any) -> str:
+        return f"cuda:{(x if self.is_tensor(x) else x.data).device.id}"
+
+    def is_tensor(self, x: Any) -> bool:
+        return isinstance(x, cupy.ndarray)
+
+    def operate(self, x: Any) -> Array:
+        return self.read(x.copy())
+
+    def overwrite(self, x: Any) -> bool:
+        x.fill(0)
+        return True
+
+    def read_sparse(self, x: Any) -> tuple[str, Array, Array, tuple[int, ...]]:
+        if x.format == "coo":
+            return "coo", np.stack([x.row.get(), x.col.get()]), x.data.get(), x.shape
+        return "csr", csr_indices(x.indptr.get(), x.indices.get()), x.data.get(), x.shape
+
+    def sparse_values(self, x: Any) -> Any:
+        return x.data
+
+    def densify(self, x: Any) -> Array:
+        return self.read(x.toarray())
+
+    def multiply(self, x: Any, dense: Array) -> Array | None:
+        return self.read(x @ cupy.asarray(dense))
+
+    def flags_canonical(self, x: Any) -> bool | None:
+        return bool(x.has_canonical_format)

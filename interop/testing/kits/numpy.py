@@ -1,0 +1,82 @@
+import importlib.util
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from interop.testing.kit import Kit
+from interop.testing.samples import Array, aligned, csr_indices, row_pointers, rows_in_order, strided_views
+
+
+class NativeKit(Kit):
+    @property
+    def has_sparse(self) -> bool:
+        return importlib.util.find_spec("scipy") is not None
+
+    def make(self, values: Array, device: str = "cpu") -> Any:
+        return aligned(values)
+
+    def views(self, values: Array, device: str = "cpu") -> Iterator[tuple[str, Any, Array]]:
+        x = aligned(values)
+        for name, index in (*strided_views(), ("reversed", np.s_[::-1]), ("mirrored", np.s_[..., ::-1])):
+            yield name, x[index], values[index]
+        yield "permuted", x.transpose(2, 0, 1), values.transpose(2, 0, 1)
+        yield "broadcast", np.broadcast_to(x[:1], x.shape), np.broadcast_to(values[:1], x.shape)
+        yield "unaligned", aligned(values, 1), values
+        yield "off 64 bytes", aligned(values, 16), values
+        frozen = aligned(values)
+        frozen.flags.writeable = False
+        yield "read-only", frozen, values
+        if values.dtype.isbuiltin == 1:
+            yield "big-endian", values.byteswap().view(values.dtype.newbyteorder()), values
+        record = np.zeros(values.shape, [("tag", "u1"), ("field", values.dtype)])
+        record["field"] = values
+        yield "packed field", record["field"], values
+
+    def is_tensor(self, x: Any) -> bool:
+        return type(x) is np.ndarray
+
+    def sparse_forms(
+        self, indices: Array, values: Array, shape: tuple[int, ...]
+    ) -> Iterator[tuple[str, Any]]:
+        import scipy.sparse
+
+        coo = scipy.sparse.coo_array(shape, dtype=values.dtype)
+        coo.coords, coo.data = tuple(map(aligned, indices)), aligned(values)
+        yield "coo", coo
+        if rows_in_order(indices, shape):
+            csr = scipy.sparse.csr_array(shape, dtype=values.dtype)
+            csr.indptr, csr.indices = aligned(row_pointers(indices[0], shape[0])), aligned(indices[1])
+            csr.data, csr.has_canonical_format = aligned(values), True
+            yield "csr", csr
+
+    def other_sparse_forms(self, dense: Array) -> Iterator[tuple[str, Any]]:
+        import scipy.sparse
+
+        if dense.ndim == 2:
+            for name in ("coo", "csr", "csc", "bsr", "dia", "dok", "lil"):
+                for kind in (f"{name}_array", f"{name}_matrix"):
+                    yield kind, getattr(scipy.sparse, kind)(dense)
+            yield "2 × 2 blocks", scipy.sparse.bsr_array(dense, blocksize=(2, 2))
+        elif dense.ndim == 1:
+            yield "1-d csr", scipy.sparse.csr_array(dense)
+            yield "1-d dok", scipy.sparse.dok_array(dense)
+        else:
+            yield "n-d coo", scipy.sparse.coo_array(dense)
+
+    def read_sparse(self, x: Any) -> tuple[str, Array, Array, tuple[int, ...]]:
+        assert type(x).__name__ in ("coo_array", "csr_array")
+        indices = np.stack(x.coords) if x.format == "coo" else csr_indices(x.indptr, x.indices)
+        return x.format, indices, x.data.copy(), x.shape
+
+    def sparse_values(self, x: Any) -> Any:
+        return x.data
+
+    def densify(self, x: Any) -> Array:
+        return np.asarray(x.toarray())
+
+    def multiply(self, x: Any, dense: Array) -> Array | None:
+        return np.asarray(x @ dense)
+
+    def flags_canonical(self, x: Any) -> bool | None:
+        return bool(x.has_canonical_format)

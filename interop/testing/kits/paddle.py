@@ -1,0 +1,95 @@
+import ctypes
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import paddle
+
+from interop.testing.kit import Kit
+from interop.testing.samples import Array, csr_indices, row_pointers, rows_in_order, strided_views
+
+_eager = paddle.base.core.eager
+
+
+class NativeKit(Kit):
+    def make(self, values: Array, device: str = "cpu") -> Any:
+        name, place = values.dtype.name, device.replace("cuda", "gpu")
+        if name.startswith(("uint16", "uint32", "uint64", "float8", "bfloat")):
+            raw = np.array(values, order="C").view(f"i{values.itemsize}")
+            return paddle.to_tensor(raw, place=place).view(getattr(paddle, name))
+        return paddle.to_tensor(np.array(values, order="C"), place=place)
+
+    def views(self, values: Array, device: str = "cpu") -> Iterator[tuple[str, Any, Array]]:
+        x = self.make(values, device)
+        if values.dtype.name.startswith(("uint16", "uint32", "uint64", "float8")):
+            return  # Paddle cannot slice these
+        for name, index in (*strided_views(), ("mirrored", np.s_[..., ::-1])):
+            yield name, x[index], values[index]
+        yield "permuted", x.transpose([2, 0, 1]), values.transpose(2, 0, 1)
+        if x.is_floating_point():
+            yield "parameter", paddle.base.framework.EagerParamBase.from_tensor(x), values
+
+    def read(self, x: Any) -> Array:
+        """From raw memory, since Tensor.numpy mislabels some dtypes."""
+        x, dtype = x if x.place.is_cpu_place() else x.cpu(), np.dtype(x.dtype.name.lower())
+        shape, strides = tuple(x.shape), [stride * dtype.itemsize for stride in x.strides]
+        if 0 in shape:
+            return np.empty(shape, dtype)
+        first = np.frombuffer(
+            (ctypes.c_char * dtype.itemsize).from_address(x.data_ptr()), f"V{dtype.itemsize}"
+        )
+        return np.lib.stride_tricks.as_strided(first, shape, strides).copy().view(dtype)
+
+    def address(self, x: Any) -> int:
+        return int(x.data_ptr())
+
+    def device(self, x: Any) -> str:
+        return f"cuda:{x.place.gpu_device_id()}" if x.place.is_gpu_place() else "cpu"
+
+    def is_tensor(self, x: Any) -> bool:
+        return isinstance(x, paddle.Tensor)
+
+    def operate(self, x: Any) -> Array:
+        if x.dtype.name in ("UINT16", "UINT32", "UINT64"):  # these have next to no kernels
+            return np.asarray(x.numpy())
+        return self.read(x.clone())
+
+    def overwrite(self, x: Any) -> bool:
+        x.detach().zero_()
+        return True
+
+    def sparse_forms(
+        self, indices: Array, values: Array, shape: tuple[int, ...]
+    ) -> Iterator[tuple[str, Any]]:
+        yield "coo", _eager.sparse_coo_tensor(self.make(indices), self.make(values), list(shape), True)
+        if rows_in_order(indices, shape):
+            parts = map(self.make, (row_pointers(indices[0], shape[0]), indices[1], values))
+            yield "csr", _eager.sparse_csr_tensor(*parts, list(shape), True)
+
+    def other_sparse_forms(self, dense: Array) -> Iterator[tuple[str, Any]]:
+        for sparse_dims in range(1, dense.ndim + 1):
+            yield f"coo with {sparse_dims} sparse dimensions", self.make(dense).to_sparse_coo(sparse_dims)
+        if dense.ndim in (2, 3):
+            yield "csr", self.make(dense).to_sparse_csr()
+        if dense.ndim == 2:
+            yield "transposed", paddle.sparse.transpose(self.make(dense.T).to_sparse_coo(2), [1, 0])
+
+    def read_sparse(self, x: Any) -> tuple[str, Array, Array, tuple[int, ...]]:
+        if x.is_sparse_coo():
+            return "coo", self.read(x.indices()), self.read(x.values()), tuple(x.shape)
+        return (
+            "csr",
+            csr_indices(self.read(x.crows()), self.read(x.cols())),
+            self.read(x.values()),
+            tuple(x.shape),
+        )
+
+    def sparse_values(self, x: Any) -> Any:
+        return x.values()
+
+    def densify(self, x: Any) -> Array:
+        return self.read(x.to_dense())
+
+    def multiply(self, x: Any, dense: Array) -> Array | None:
+        device = self.device(x)
+        return None if device == "cpu" else self.read(paddle.sparse.matmul(x, self.make(dense, device)))

@@ -1,0 +1,45 @@
+from collections.abc import Iterator
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+import sparse
+
+from interop.testing.kit import Kit
+from interop.testing.samples import Array, aligned, csr_indices, row_pointers, rows_in_order
+
+
+class NativeKit(Kit):
+    def sparse_forms(
+        self, indices: Array, values: Array, shape: tuple[int, ...]
+    ) -> Iterator[tuple[str, Any]]:
+        yield "coo", sparse.COO(aligned(indices), aligned(values), shape, has_duplicates=False, sorted=True)
+        if rows_in_order(indices, shape):
+            nothing = np.zeros(0, np.intp)
+            x = sparse.GCXS(
+                (values[:0], nothing, np.zeros(shape[0] + 1, np.intp)), shape, compressed_axes=(0,)
+            )
+            x.data, x.indices, x.indptr = map(
+                aligned, (values, indices[1], row_pointers(indices[0], shape[0]))
+            )
+            yield "csr", x
+
+    def other_sparse_forms(self, dense: Array) -> Iterator[tuple[str, Any]]:
+        yield "DOK", sparse.DOK.from_numpy(dense)
+        for count in range(dense.ndim > 1, dense.ndim):
+            for axes in combinations(range(dense.ndim), count):
+                yield f"GCXS {axes}", sparse.GCXS.from_numpy(dense, compressed_axes=axes or None)
+
+    def read_sparse(self, x: Any) -> tuple[str, Array, Array, tuple[int, ...]]:
+        if isinstance(x, sparse.COO):
+            return "coo", x.coords.copy(), x.data.copy(), x.shape
+        return "csr", csr_indices(x.indptr, x.indices), x.data.copy(), x.shape
+
+    def sparse_values(self, x: Any) -> Any:
+        return x.data
+
+    def densify(self, x: Any) -> Array:
+        return np.asarray(x.todense())
+
+    def multiply(self, x: Any, dense: Array) -> Array | None:
+        return np.asarray(x @ dense)

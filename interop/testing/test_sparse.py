@@ -1,0 +1,213 @@
+"""Sparse tensors, against a dense reference built by NumPy."""
+
+from typing import Any
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import interop
+from interop.testing.expectations import among, common_dtypes, result_device
+from interop.testing.kit import Kit
+from interop.testing.samples import Array, assert_same, counting
+
+SHAPE = (4, 6)
+ORDERED = np.array([[0, 0, 2, 3, 3], [1, 5, 0, 2, 4]], np.int64)
+Shape = tuple[int, ...]
+
+
+def sparse(*kits: Kit) -> bool:
+    return all(kit.has_sparse for kit in kits)
+
+
+def makes_sparse(source: Kit, *targets: Kit) -> bool:
+    return sparse(source, *targets) and source.has_device("cpu")
+
+
+def sparse_dtypes(*kits: Kit) -> list[str]:
+    return [
+        name
+        for name in common_dtypes(*kits)
+        if all(k.can.sparse and name in k.can.sparse.dtypes for k in kits)
+    ]
+
+
+def has_csr(kit: Kit) -> bool:
+    return bool(kit.can.sparse and kit.can.sparse.csr_index_dtypes)
+
+
+def takes_rank(kit: Kit, rank: int) -> bool:
+    return bool(kit.can.sparse and kit.can.sparse.min_rank <= rank <= kit.can.sparse.max_rank)
+
+
+def reference(indices: Array, values: Array, shape: Shape) -> Array:
+    dense = np.zeros(shape, values.dtype)
+    for cell, value in zip(indices.T, values, strict=True):
+        dense[tuple(cell)] += value
+    return dense
+
+
+def assert_canonical(target: Kit, result: Any, dense: Array, note: str, cells: Array | None = None) -> None:
+    _, indices, values, shape = target.read_sparse(result)
+    stored = [tuple(cell) for cell in indices.T.tolist()]
+    assert stored == sorted(set(stored)), f"{note}: not in row-major order, or repeated: {stored}"
+    if cells is not None:
+        assert stored == sorted({tuple(cell) for cell in cells.T.tolist()}), (
+            f"{note}: cells were lost or added"
+        )
+    assert target.flags_canonical(result) is not False, note
+    assert_same(reference(indices, values, shape), dense, note)
+
+
+@among(makes_sparse)
+def test_every_dtype_and_layout(source: Kit, target: Kit) -> None:
+    for dtype in sparse_dtypes(source, target):
+        values = counting(dtype, (5,))
+        values[2] = 0  # an explicit zero
+        dense = reference(ORDERED, values, SHAPE)
+        for name, x in source.sparse_forms(ORDERED, values, SHAPE):
+            for layout in (None, "coo", "csr")[: 2 + has_csr(target)]:
+                note = f"interop.to(<{source} {name} {dtype}>, {target.name!r}, layout={layout!r})"
+                result = interop.to(x, target.name, layout=layout)  # type: ignore[call-overload]
+                assert target.read_sparse(result)[0] == (layout or (name if has_csr(target) else "coo")), note
+                assert_canonical(target, result, dense, note, ORDERED)
+                if dtype in ("float32", "int32"):
+                    assert_same(target.densify(result), dense, note)
+
+
+@among(makes_sparse)
+def test_results_multiply_on_their_device(source: Kit, target: Kit, device: str) -> None:
+    values, right = counting("float32", (5,)), counting("float32", (6, 2))
+    dense = reference(ORDERED, values, SHAPE)
+    for name, on_host in source.sparse_forms(ORDERED, values, SHAPE):
+        result = interop.to(interop.to(on_host, source.name, device=device), target.name)
+        assert target.device(result) == result_device(target, device), name
+        assert_same(target.densify(result), dense, name)
+        if (product := target.multiply(result, right)) is not None:
+            assert_same(product, dense @ right, name)
+
+
+@among(lambda source, target: makes_sparse(source, target) and target.has_device("cpu"))
+def test_canonical_values_are_shared_as_dense_ones_are(source: Kit, target: Kit) -> None:
+    for name, x in source.sparse_forms(ORDERED, counting("float32", (5,)), SHAPE):
+        address = source.address(source.sparse_values(x))
+        aligned = address % max(target.can.alignment, 1) == 0
+        unsafe = source.can.memory == "immutable" and target.can.memory == "writable"
+        for copy, shares in ((None, aligned and not unsafe), (False, True), (True, False)):
+            if aligned or copy is not False:
+                result = interop.to(x, target.name, copy=copy)
+                assert (target.address(target.sparse_values(result)) == address) == shares, (
+                    f"{name}, copy={copy}"
+                )
+                assert interop.explain(x, target.name, copy=copy).shares == shares, f"{name}, copy={copy}"
+
+
+@among(makes_sparse)
+def test_no_sorted_flag_is_trusted(source: Kit, target: Kit) -> None:
+    values = counting("float32", (5,))
+    for indices in (
+        np.array([[0, 0, 0, 3, 3], [5, 1, 5, 2, 2]]),
+        np.array([[3, 0, 2, 0, 3], [4, 5, 0, 1, 2]]),
+    ):
+        for name, x in source.sparse_forms(indices, values, SHAPE):
+            assert_canonical(
+                target, interop.to(x, target.name), reference(indices, values, SHAPE), name, indices
+            )
+            with pytest.raises(BufferError, match="unsorted or repeated"):
+                interop.to(x, target.name, copy=False)
+            _, after, kept, _ = source.read_sparse(x)
+            assert (after.tolist(), kept.tolist()) == (indices.tolist(), values.tolist()), (
+                "the source changed"
+            )
+
+
+@among(makes_sparse)
+def test_duplicates_are_summed_before_the_cast(source: Kit, target: Kit) -> None:
+    indices, values = np.array([[1, 1], [2, 2]]), np.array([0.5, 0.75], np.float32)
+    for dtype in {"int32", "bool", "float32"} & set(sparse_dtypes(target)):
+        for name, x in source.sparse_forms(indices, values, SHAPE):
+            expected = reference(indices, values, SHAPE).astype(dtype)
+            assert_canonical(target, interop.to(x, target.name, dtype=dtype), expected, name)
+
+
+@among(makes_sparse)
+def test_every_format_of_the_source(kit: Kit, kits: list[Kit]) -> None:
+    for shape in ((6,), (4, 6), (2, 4, 6), (2, 2, 4, 2)):
+        pattern = np.random.default_rng(0).random(shape if len(shape) < 3 else shape[-2:]) < 0.4
+        dense = counting("float32", shape) * pattern
+        for name, x in kit.other_sparse_forms(dense):
+            assert interop.spec(x).shape == shape, name
+            for target in kits:
+                note = f"{name} of shape {shape} to {target}"
+                if sparse(target) and target is not kit and takes_rank(target, len(shape)):
+                    assert_canonical(target, interop.to(x, target.name), dense, note)
+                if target.can.dense:
+                    assert_same(target.read(interop.to(x, target.name, layout="dense")), dense, note)
+
+
+@st.composite
+def entries(draw: st.DrawFn, ranks: list[int]) -> tuple[Array, Array, Shape]:
+    shape = tuple(draw(st.integers(1, 5)) for _ in range(draw(st.sampled_from(ranks))))
+    cells = draw(st.lists(st.tuples(*(st.integers(0, extent - 1) for extent in shape)), max_size=12))
+    values = [draw(st.integers(-3, 3)) for _ in cells]
+    indices = np.array(sorted(cells) if draw(st.booleans()) else cells, np.int64).reshape(-1, len(shape)).T
+    return indices, np.array(values, np.float32), shape
+
+
+@among(makes_sparse)
+def test_any_entries(source: Kit, target: Kit) -> None:
+    @settings(max_examples=15, derandomize=True, database=None, deadline=None)
+    @given(entries([rank for rank in (1, 2, 2, 3) if takes_rank(source, rank) and takes_rank(target, rank)]))
+    def holds(drawn: tuple[Array, Array, Shape]) -> None:
+        for name, x in source.sparse_forms(*drawn):
+            assert_canonical(target, interop.to(x, target.name), reference(*drawn), name, drawn[0])
+
+    holds()
+
+
+@among(lambda source, target: source.can.dense and sparse(target))
+def test_dense_becomes_sparse_on_request(source: Kit, target: Kit, device: str) -> None:
+    for dense in (reference(ORDERED, counting("float32", (5,)), SHAPE), np.zeros(SHAPE, np.float32)):
+        for layout in ("coo", "csr")[: 1 + has_csr(target)]:
+            result = interop.to(source.make(dense, device), target.name, layout=layout)
+            assert_canonical(target, result, dense, layout, np.array(np.nonzero(dense)))
+            assert_same(target.densify(result), dense, layout)
+
+
+@among(makes_sparse)
+def test_cost_does_not_grow_with_the_shape(source: Kit, target: Kit) -> None:
+    side, values = 10**9, counting("float32", (3,))
+    indices = np.array([[side - 1, 0, 99_999], [side - 1, 7, 99_999]])
+    _, x = next(source.sparse_forms(indices, values, (side, side)))
+    _, stored, kept, shape = target.read_sparse(interop.to(x, target.name))
+    assert (stored.tolist(), kept.tolist(), shape) == (
+        indices[:, [1, 2, 0]].tolist(),
+        [2, 3, 1],
+        (side, side),
+    )
+    with pytest.raises(MemoryError, match="3.5 EiB"):
+        interop.to(x, "numpy", layout="dense")
+
+
+@among(makes_sparse)
+def test_bad_indices_never_reach_the_target(source: Kit, target: Kit) -> None:
+    for column in (-1, 6, 2**31 - 1):
+        for name, x in source.sparse_forms(np.array([[0, 1], [0, column]]), counting("float32", (2,)), SHAPE):
+            if column > 0 and name == "coo" and source.pads_with_large_indices:
+                assert target.read_sparse(interop.to(x, target.name))[1].tolist() == [[0], [0]]
+            else:
+                with pytest.raises(interop.InteropError, match=f"index {column} on axis 1, out of range"):
+                    interop.to(x, target.name)
+
+
+@among(lambda source, target: makes_sparse(source) and (sparse(target) or not target.can.sparse))
+def test_what_the_target_lacks_is_refused(source: Kit, target: Kit) -> None:
+    for dtype in sparse_dtypes(source):
+        _, x = next(source.sparse_forms(ORDERED, counting(dtype, (5,)), SHAPE))
+        if not target.can.sparse or dtype not in target.can.sparse.dtypes:
+            with pytest.raises(interop.InteropError, match="dtype=|layout="):
+                interop.to(x, target.name)
+    if not has_csr(target):
+        with pytest.raises(interop.InteropError, match="layout="):
+            interop.to(x, target.name, dtype="float32", layout="csr")
