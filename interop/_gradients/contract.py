@@ -30,7 +30,9 @@ class Staged(Protocol):
     def forward(self, inputs: Sequence[Any], wanted: Sequence[bool]) -> list[Any]:
         """The outputs, then an int32 scalar: the ticket that `backward` needs."""
 
-    def backward(self, residuals: Sequence[Any], cotangents: Sequence[Any], wanted: Sequence[bool]) -> list[Any]:
+    def backward(
+        self, residuals: Sequence[Any], cotangents: Sequence[Any], wanted: Sequence[bool]
+    ) -> list[Any]:
         """A gradient for each input. `residuals` are the inputs, then all that `forward` returned."""
 
     def expect(self, count: int) -> None:
@@ -45,7 +47,7 @@ class Operation(Protocol):
     ) -> tuple[list[Any], ForeignPullback | None]:
         """Runs it now. There is a pull-back if any input is wanted, and it may read the inputs' memory."""
 
-    def stage(self) -> Staged:
+    def stage(self, inputs: Sequence[Any]) -> Staged:
         """For inputs that have no values yet. Raises unless the user gave `out=`."""
 
 
@@ -91,6 +93,11 @@ class Gradients(ABC):
         A yes saves a copy.
         """
         return False
+
+    @staticmethod
+    def shield(function: Callable[..., Any]) -> Callable[..., Any]:
+        """`function`, hidden from a compiler that rewrites Python code. It must not start the framework."""
+        return function
 
     @staticmethod
     def fast_path(name: str, prove: Callable[[], T | None]) -> T | None:

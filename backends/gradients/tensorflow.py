@@ -1,0 +1,207 @@
+"""Gradients for TensorFlow."""
+
+from collections.abc import Callable, Sequence
+from itertools import compress
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from interop.backend import Gradients, host_array
+
+_Backward = Callable[[Sequence[Any]], list[Any]]
+# It shows in TensorFlow's own error when XLA meets a graph that was traced earlier.
+_OP_NAME = "interop_wrap_cannot_be_compiled_by_XLA"
+
+
+class Primitives(Gradients):
+    def __init__(self) -> None:
+        self._is_watched, self._is_recording = self.fast_path("tape state", _prove_tape_state) or (
+            lambda tensors: True,
+            lambda: True,
+        )
+
+    def vjp(
+        self, fn: Callable[[Sequence[Any]], list[Any]], inputs: Sequence[Any], wanted: Sequence[bool]
+    ) -> tuple[list[Any], Gradients.Pullback | None]:
+        if not any(wanted):
+            return fn(inputs), None
+        sources = list(compress(inputs, wanted))
+        with tf.GradientTape(persistent=True, watch_accessed_variables=False) as tape:
+            tape.watch(sources)
+            outputs = [tf.convert_to_tensor(y) for y in fn(inputs)]
+
+        def pullback(cotangents: Sequence[Any]) -> list[Any]:
+            used = [c is not None and _is_inexact(y) for y, c in zip(outputs, cotangents, strict=True)]
+            found = [None] * len(sources)
+            if any(used):
+                found = tape.gradient(
+                    list(compress(outputs, used)), sources, list(compress(cotangents, used))
+                )
+            gradients = (
+                tf.zeros_like(x) if g is None else tf.convert_to_tensor(g)
+                for x, g in zip(sources, found, strict=True)
+            )
+            return [next(gradients) if want else None for want in wanted]
+
+        return outputs, pullback
+
+    def custom_op(self, op: Gradients.Operation, inputs: Sequence[Any]) -> Sequence[Any]:
+        inputs = [_read(x) for x in inputs]
+        if not tf.executing_eagerly():
+            return self._in_graph(op, inputs)
+        if not self._is_recording():
+            return op.forward(inputs, [False] * len(inputs))[0]
+        wanted = [self.tracks(x) for x in inputs]
+        outputs, pullback = op.forward(inputs, wanted)
+
+        def backward(cotangents: Sequence[Any]) -> list[Any]:
+            if pullback is None:  # no tape asked for this, so a ForwardAccumulator did
+                raise self.forward_mode_error()
+            if not tf.executing_eagerly():  # as in tape.jacobian
+                return _pull_in_graph(
+                    lambda _, seeds: pullback(seeds, host=True), [], cotangents, inputs, wanted
+                )
+            gradients = pullback(_unless_zero(cotangents))
+            if not self._is_recording():
+                return gradients
+            return _attach(gradients, [*inputs, *cotangents], _refuse_now)
+
+        return _attach(outputs, inputs, backward)
+
+    def _in_graph(self, op: Gradients.Operation, inputs: list[Any]) -> list[Any]:
+        if tf.__internal__.get_enclosing_xla_context() is not None:
+            raise self.unsupported(
+                "XLA compilation of a TensorFlow caller, which cannot call Python",
+                "Pass jit_compile=False to tf.function, or to a Keras model's compile.",
+            )
+        staged = op.stage(inputs)
+        inexact = [_is_inexact(x) for x in inputs]
+        # Nothing is recorded until a backward graph has been built, which is before this one runs.
+        wanted = [False] * len(inputs)
+        forms = [(spec.dtype, [None if n < 0 else n for n in spec.shape]) for spec in staged.specs]
+        results = _callback(
+            lambda arrays: staged.forward(arrays, tuple(wanted)), inputs, [*forms, ("int32", [])]
+        )
+
+        def pull(residuals: Sequence[Any], seeds: Sequence[Any]) -> list[Any]:
+            return staged.backward(residuals, seeds, inexact)
+
+        def backward(cotangents: Sequence[Any]) -> list[Any]:
+            wanted[:] = inexact
+            return _pull_in_graph(pull, [*inputs, *results], cotangents, inputs, inexact)
+
+        return _attach(results[:-1], inputs, backward)
+
+    def tracks(self, x: Any) -> bool:
+        x = x.values if isinstance(x, tf.SparseTensor | tf.IndexedSlices) else x
+        return _is_inexact(x) and bool(self._is_watched([x]))
+
+    def clone(self, x: Any) -> Any:
+        return tf.convert_to_tensor(x) if isinstance(x, tf.Variable) else x
+
+    @staticmethod
+    def shield(function: Callable[..., Any]) -> Callable[..., Any]:
+        return tf.autograph.experimental.do_not_convert(function)  # type: ignore[no-any-return]
+
+
+def _read(x: Any) -> Any:
+    """A tape sees a variable when it is read."""
+    if isinstance(x, tf.RaggedTensor):
+        raise Gradients.unsupported("ragged tensors", "Pass x.to_tensor(), or x.values and x.row_splits.")
+    return tf.convert_to_tensor(x)
+
+
+def _unless_zero(cotangents: Sequence[Any]) -> Sequence[Any]:
+    """TensorFlow gives zeros for an unused output. Times an infinite derivative, they would make a NaN."""
+    if sum(c is not None for c in cotangents) < 2:
+        return cotangents
+    return [c if c is not None and _any_nonzero(c) else None for c in cotangents]
+
+
+def _any_nonzero(x: Any) -> bool:
+    values = host_array(x)
+    return bool(values.size and (values.flat[0] or values.any()))
+
+
+def _attach(outputs: Sequence[Any], inputs: Sequence[Any], backward: _Backward) -> list[Any]:
+    """`outputs`, whose gradient with respect to `inputs` is now `backward`. Either list may hold None."""
+    carries = [y is not None and _is_inexact(y) for y in outputs]
+    receives = [x is not None and _is_inexact(x) for x in inputs]
+    if not (any(carries) and any(receives)):
+        return list(outputs)
+    carried = list(compress(outputs, carries))
+
+    def gradient(*cotangents: Any) -> list[Any]:
+        given = (None if c is None else tf.convert_to_tensor(c) for c in cotangents)
+        found = backward([next(given) if flag else None for flag in carries])
+        return list(compress(found, receives))
+
+    @tf.custom_gradient  # type: ignore[untyped-decorator]
+    def interop_wrap(*sources: Any) -> tuple[list[Any], Any]:
+        return carried, gradient
+
+    attached = iter(interop_wrap(*compress(inputs, receives)))
+    return [next(attached) if flag else y for y, flag in zip(outputs, carries, strict=True)]
+
+
+def _pull_in_graph(
+    pull: Callable[[Sequence[Any], Sequence[Any]], list[Any]],
+    residuals: list[Any],
+    cotangents: Sequence[Any],
+    inputs: Sequence[Any],
+    wanted: Sequence[bool],
+) -> list[Any]:
+    used, count = [c is not None for c in cotangents], len(residuals)
+    seeds = list(compress(cotangents, used))
+
+    def run(arrays: Sequence[Any]) -> list[Any]:
+        given = iter(arrays[count:])
+        cotangents = _unless_zero([next(given) if flag else None for flag in used])
+        return list(compress(pull(arrays[:count], cotangents), wanted))
+
+    found = iter(_callback(run, residuals + seeds, [(x.dtype, x.shape) for x in compress(inputs, wanted)]))
+    sources = [*inputs, *seeds]
+
+    def refuse_when_run(cotangents: Sequence[Any]) -> list[Any]:
+        # Not at once: for a persistent tape, TensorFlow builds higher derivatives that it may never run.
+        given = [c for c in cotangents if c is not None]
+        return _callback(_refuse_now, given, [(x.dtype, x.shape) for x in sources], stateful=False)
+
+    return _attach([next(found) if want else None for want in wanted], sources, refuse_when_run)
+
+
+def _refuse_now(cotangents: Sequence[Any]) -> list[Any]:
+    raise Gradients.second_derivative_error()
+
+
+def _callback(
+    run: Callable[[Sequence[Any]], list[Any]], inputs: list[Any], forms: list[Any], *, stateful: bool = True
+) -> list[Any]:
+    """Runs Python in a graph, out of sight of any tape."""
+    results = tf.numpy_function(
+        lambda *arrays: run([np.asarray(x) for x in arrays]),
+        [tf.stop_gradient(x) for x in inputs],
+        [tf.as_dtype(dtype) for dtype, _ in forms],
+        stateful=stateful,
+        name=_OP_NAME,
+    )
+    for result, (_, shape) in zip(results, forms, strict=True):
+        result.set_shape(shape)
+    return [tf.stop_gradient(result) for result in results]
+
+
+def _is_inexact(x: Any) -> bool:
+    return bool(x.dtype.is_floating or x.dtype.is_complex)
+
+
+def _prove_tape_state() -> tuple[Any, Any] | None:
+    from tensorflow.python.eager import record
+
+    with tf.init_scope():
+        watched, other = tf.constant([1.0]), tf.constant([2.0])
+    with tf.GradientTape() as tape:
+        tape.watch(watched)
+        right = record.should_record_backprop([watched]) and not record.should_record_backprop([other])
+        right = right and record.could_possibly_record()
+    return (record.should_record_backprop, record.could_possibly_record) if right else None

@@ -1,0 +1,183 @@
+"""One call of a wrapped function: the Operation that joins the caller's primitive to the callee's."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from interop._convert import spec, tensor_source
+from interop._core import map_leaves, to
+from interop._errors import InteropTypeError
+from interop._gradients.contract import Pullback
+from interop._gradients.errors import InteropGradientError
+from interop._gradients.handover import Side, give_back, host_side
+from interop._gradients.slots import Slot, fill, path_of
+from interop._gradients.staged import StagedCall, declared_results
+
+
+class Function(NamedTuple):
+    """What was given to `wrap`."""
+
+    fn: Callable[..., Any]
+    callee: Side
+    out: Any
+
+    @property
+    def name(self) -> str:
+        return str(getattr(self.fn, "__name__", type(self.fn).__name__))
+
+
+class Call:
+    """It keeps none of the caller's inputs, which may be tracers or may come to depend on the outputs."""
+
+    __slots__ = ("arguments", "caller", "constants", "function", "results")
+
+    def __init__(self, function: Function, caller: Side, arguments: Any, constants: dict[int, Any]) -> None:
+        self.function, self.caller, self.arguments, self.constants = function, caller, arguments, constants
+        self.results: Any = None  # the skeleton, once the function has run or been staged
+
+    def forward(self, inputs: Sequence[Any], wanted: Sequence[bool]) -> tuple[list[Any], "Backward | None"]:
+        self.results, outputs, backward = self.run(inputs, wanted, self.caller)
+        return outputs, backward
+
+    def stage(self, inputs: Sequence[Any]) -> StagedCall:
+        function = self.function
+        if function.out is None:
+            raise InteropTypeError(
+                f"{function.name} is being traced by {self.caller.name}, so it cannot be run to learn the shapes "
+                "and dtypes of its results. Give them to interop.wrap as out=: a Spec, a container of Specs, "
+                "or a function that takes the arguments' Specs and returns those."
+            )
+        out = function.out
+        if callable(out):
+            args, kwargs = self._filled(
+                [spec(x) for x in inputs], {index: spec(x) for index, x in self.constants.items()}
+            )
+            out = out(*args, **kwargs)
+        self.results, declared = declared_results(out, self.caller)
+        host = host_side()
+        return StagedCall(
+            function.name,
+            self.results,
+            declared,
+            lambda inputs, wanted: self.run(inputs, wanted, host, lent=True),
+        )
+
+    def _filled(self, inputs: Sequence[Any], constants: dict[int, Any]) -> Any:
+        if constants:
+            inputs = list(inputs)
+            for index, x in constants.items():
+                inputs.insert(index, x)
+        return fill(self.arguments, inputs)
+
+    def run(
+        self, inputs: Sequence[Any], wanted: Sequence[bool], side: Side, *, lent: bool = False
+    ) -> tuple[Any, list[Any], "Backward | None"]:
+        """The results' skeleton, its tensors and the pull-back. `lent` inputs live only for this call."""
+        fn, callee, _ = self.function
+        recording = any(wanted)
+        # Nothing notices a change to a constant before the backward pass, so that gets its own.
+        constants = {
+            index: callee.take(x, copy=recording and tensor_source(x) is not callee.route)
+            for index, x in self.constants.items()
+        }
+        taken = [callee.take(x, copy=lent) for x in inputs]
+        skeleton: Any = None
+        strangers: dict[int, Any] = {}
+
+        def flat(tensors: Sequence[Any]) -> list[Any]:
+            nonlocal skeleton
+            args, kwargs = self._filled(tensors, constants)
+            skeleton, own = _split_results(fn(*args, **kwargs), callee, strangers, recording)
+            return own
+
+        if callee.gradients:
+            own, pullback = callee.gradients.vjp(flat, taken, wanted)
+        else:
+            own, pullback = flat(taken), self._refuse
+        outputs = [give_back(own, index, callee, side, pullback, None) for index in range(len(own))]
+        backward = None
+        if recording and pullback:
+            backward = Backward(pullback, callee, side)
+            backward.input_dtypes = [side.dtype_of(x) for x in inputs]
+            backward.output_dtypes = [callee.dtype_of(y) for y in own]
+            backward.strangers = set(strangers)
+        for index, x in strangers.items():
+            outputs.insert(index, to(x, side.name, copy=True))
+        return skeleton, outputs, backward
+
+    def _refuse(self, cotangents: Sequence[Any]) -> list[Any]:
+        raise InteropGradientError(
+            f"{self.function.name} is written in {self.function.callee.name}, which does not differentiate. "
+            "Write it in a framework that does, or stop the gradient of its arguments."
+        )
+
+
+def _split_results(
+    results: Any, callee: Side, strangers: dict[int, Any], recording: bool
+) -> tuple[Any, list[Any]]:
+    """The skeleton and the callee's dense tensors. Other tensors go into `strangers`, by index."""
+    own: list[Any] = []
+    sparse: list[int] = []
+
+    def take_out(leaf: Any) -> Any:
+        route = tensor_source(leaf)
+        if route is None:
+            return leaf
+        index = len(own) + len(strangers)
+        if route is callee.route and callee.is_dense(leaf):
+            own.append(leaf)
+        else:
+            strangers[index] = leaf
+            if recording and route is callee.route and callee.gradients and callee.gradients.tracks(leaf):
+                sparse.append(index)
+        return Slot(index)
+
+    skeleton = map_leaves(take_out, results)
+    if sparse:
+        raise InteropTypeError(
+            f"result{path_of(skeleton, sparse[0])} is sparse and has a gradient, which crosses frameworks only "
+            "for dense tensors. Return it dense, or as its values and indices."
+        )
+    return skeleton, own
+
+
+class Backward:
+    """The callee's pull-back, on the caller's tensors. It undoes any narrowing of the forward pass."""
+
+    __slots__ = ("callee", "caller", "input_dtypes", "output_dtypes", "pullback", "strangers")
+    input_dtypes: list[str]
+    output_dtypes: list[str]
+    strangers: set[int]
+
+    def __init__(self, pullback: Pullback, callee: Side, caller: Side) -> None:
+        self.pullback, self.callee, self.caller = pullback, callee, caller
+
+    def __call__(self, cotangents: Sequence[Any], *, host: bool = False) -> list[Any]:
+        callee, side = self.callee, host_side() if host else self.caller
+        if self.strangers:
+            cotangents = [c for index, c in enumerate(cotangents) if index not in self.strangers]
+        taken = []
+        for cotangent, dtype in zip(cotangents, self.output_dtypes, strict=True):
+            if cotangent is not None:
+                cotangent = _dense(cotangent, side)
+                cotangent = callee.take(cotangent, _cast(cotangent, side, dtype), copy=host)
+            taken.append(cotangent)
+        gradients = self.pullback(taken)
+        given = []
+        for index, dtype in enumerate(self.input_dtypes):
+            if gradients[index] is None:
+                given.append(None)
+                continue
+            gradients[index] = _dense(gradients[index], callee)
+            cast = _cast(gradients[index], callee, dtype)
+            given.append(give_back(gradients, index, callee, side, self.pullback, cast))
+        return given
+
+
+def _dense(x: Any, side: Side) -> Any:
+    """The gradient of a look-up is sparse."""
+    return x if side.is_dense(x) else to(x, side.name, layout="dense")
+
+
+def _cast(x: Any, side: Side, dtype: str) -> str | None:
+    """No dtype where none is needed, as that is the quicker call."""
+    return None if side.dtype_of(x) == dtype else dtype

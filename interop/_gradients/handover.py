@@ -1,0 +1,87 @@
+"""Moves tensors across the boundary so that neither side can change what the other holds."""
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from interop._convert import describe, source_of
+from interop._core import Route, to
+from interop._errors import InteropBufferError, InteropError
+from interop._gradients.contract import Gradients, Pullback
+from interop._registry import route_of_type
+
+_dtype_names: dict[tuple[Route, Any], str] = {}
+
+
+class Side:
+    """A backend as the caller or the callee."""
+
+    def __init__(self, route: Route) -> None:
+        self.route, self.name, self.backend = route, route.name, route.backend
+        self.gradients: Gradients | None = route.backend.gradients()
+        memory = route.backend.capabilities.memory
+        self.immutable, self.ignores_read_only = memory == "immutable", memory == "writable"
+
+    def dtype_of(self, x: Any) -> str:
+        key = self.route, getattr(x, "dtype", None)
+        name = _dtype_names.get(key)
+        if name is None:
+            name = describe(x, self.route).dtype
+            if key[1] is not None:
+                _dtype_names[key] = name
+        return name
+
+    def is_dense(self, x: Any) -> bool:
+        try:
+            return self.backend.is_plain(x) or describe(x, self.route).layout == "dense"
+        except InteropError:
+            return True  # a traced tensor of unknown rank, or one whose conversion will say what is wrong
+
+    def take(self, x: Any, dtype: str | None = None, *, copy: bool = False) -> Any:
+        """`x` for the callee. A framework that could write to it gets a copy."""
+        return to(x, self.name, dtype=dtype, copy=copy or not self.immutable or None)
+
+
+_sides: dict[Route, Side] = {}
+
+
+def side_of(route: Route) -> Side:
+    return _sides.get(route) or _sides.setdefault(route, Side(route))
+
+
+def host_side() -> Side:
+    route = route_of_type(np.ndarray)
+    assert route is not None
+    return side_of(route)
+
+
+def _references(items: list[Any], index: int) -> int:
+    return sys.getrefcount(items[index])
+
+
+_ONLY_IN_LIST = _references([object()], 0)
+
+
+def give_back(
+    tensors: list[Any], index: int, callee: Side, caller: Side, pullback: Pullback | None, dtype: str | None
+) -> Any:
+    """One of the callee's outputs or gradients for the caller.
+
+    It may be a weight, a constant or a value saved for the backward pass. So if either side can write, it
+    is shared only when nothing else uses its memory.
+    """
+    alone = _references(tensors, index) <= _ONLY_IN_LIST
+    x = tensors[index]
+    if source_of(x) is not callee.route:
+        return to(x, caller.name, dtype=dtype, copy=True)
+    if callee.immutable and not caller.ignores_read_only:
+        return to(x, caller.name, dtype=dtype)
+    if not (alone and callee.gradients and callee.gradients.owns(x, pullback)):
+        return to(x, caller.name, dtype=dtype, copy=True)
+    if callee.immutable:
+        try:
+            return to(x, caller.name, dtype=dtype, copy=False)
+        except InteropBufferError:
+            pass  # it needs a copy for another reason
+    return to(x, caller.name, dtype=dtype)

@@ -1,0 +1,96 @@
+"""interop.wrap."""
+
+import functools
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any, overload
+
+from interop._arguments import read_target
+from interop._errors import InteropTypeError, type_name
+from interop._gradients.arguments import Arguments
+from interop._gradients.call import Call, Function
+from interop._gradients.handover import side_of
+from interop._gradients.shields import Shielded
+from interop._gradients.slots import fill
+
+AnyFunction = Callable[..., Any]
+
+
+def _call(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    arguments = Arguments(args, kwargs, function.callee)
+    caller = arguments.caller
+    if caller is function.callee:
+        args, kwargs = arguments.cloned()
+        return function.fn(*args, **kwargs)
+    inputs, constants = arguments.split(function.callee)
+    call = Call(function, caller, arguments.skeleton, constants)
+    if caller.gradients:
+        outputs = caller.gradients.custom_op(call, inputs)
+    else:
+        outputs, _ = call.forward(inputs, [False] * len(inputs))
+    return fill(call.results, outputs)
+
+
+_entry = Shielded(_call)
+
+
+@overload
+def wrap(fn: str | ModuleType, *, out: Any = None) -> Callable[[AnyFunction], AnyFunction]: ...
+@overload
+def wrap(*, backend: object, out: Any = None) -> Callable[[AnyFunction], AnyFunction]: ...
+@overload
+def wrap(fn: AnyFunction, backend: object, *, out: Any = None) -> AnyFunction: ...
+def wrap(fn: Any = None, backend: Any = None, *, out: Any = None) -> Any:
+    """Makes a function of one framework callable, and differentiable, from any other.
+
+    The result takes and returns the tensors of whichever framework calls it. Only its arguments get
+    gradients, not weights that it closes over. Without `fn` this is a decorator: `@wrap("numpy")`.
+
+    Args:
+        fn: A function of tensors, containers and any other values.
+        backend: The framework that `fn` is written in, named as for `to`.
+        out: The results' shapes and dtypes, needed only when the caller traces: a Spec, a container of
+            them, or a function that is called with the arguments' Specs and returns those.
+
+    Raises:
+        InteropError: The arguments are not a function and a backend. The wrapper raises it wherever a
+            gradient could not be right.
+
+    >>> import numpy as np
+    >>> wrap(np.cumsum, "numpy")(np.arange(4))
+    array([0, 1, 3, 6])
+    """
+    if backend is None:
+        if fn is None or callable(fn):
+            raise InteropTypeError(
+                "wrap needs the backend that the function is written in: wrap(fn, backend), or @wrap(backend)."
+            )
+        fn, backend = None, fn
+    if fn is not None and not callable(fn):
+        raise InteropTypeError(
+            f"wrap takes a function and then a backend, but was first given a {type_name(fn)}."
+        )
+    callee = side_of(read_target(backend)[0])
+    if fn is None:
+        return lambda fn: _wrapper(Function(_require_callable(fn), callee, out))
+    return _wrapper(Function(fn, callee, out))
+
+
+def _require_callable(fn: Any) -> AnyFunction:
+    if not callable(fn):
+        raise InteropTypeError(f"wrap decorates a function, but was given a {type_name(fn)}.")
+    checked: AnyFunction = fn
+    return checked
+
+
+def _wrapper(function: Function) -> AnyFunction:
+    _entry.update()
+
+    # The attributes are the shields' marks. Those of a compiled function or a module would mislead.
+    @functools.wraps(function.fn, updated=())
+    @functools.wraps(_entry.function, assigned=())
+    def wrapped(*args: Any, **kwargs: Any) -> Any:
+        _entry.update()
+        return _entry.function(function, args, kwargs)
+
+    return wrapped

@@ -1,0 +1,186 @@
+"""interop.wrap for every pair: `source` calls a function written in `target`, with Python's operators only."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import interop
+from interop.testing.gradient_kits import differentiates, gradient_kit
+from interop.testing.kit import Kit
+from interop.testing.samples import Array
+
+every_pair = pytest.mark.among.with_args(differentiates)
+foreign_pairs = pytest.mark.among(
+    lambda source, target: source is not target and differentiates(source, target)
+)
+
+
+def real(*values: float) -> Array:
+    return np.array(values, np.float32)
+
+
+def finite_differences(
+    fn: Callable[..., Sequence[Array]], inputs: Sequence[Array], seeds: Sequence[Array]
+) -> list[Array]:
+    """Central differences in double precision, along the real and the imaginary axis."""
+    points = [x.astype(np.result_type(x, np.float64)) for x in inputs]
+    step = 1e-6
+
+    def loss(point: Array, index: tuple[int, ...], shift: complex) -> float:
+        moved = point.copy()
+        moved[index] += shift
+        outputs = fn(*[moved if x is point else x for x in points])
+        return sum(float(np.vdot(seed, y).real) for seed, y in zip(seeds, outputs, strict=True))
+
+    gradients = [np.zeros_like(point) for point in points]
+    for point, gradient in zip(points, gradients, strict=True):
+        for index in np.ndindex(point.shape):
+            for axis in (1, 1j) if np.iscomplexobj(point) else (1,):
+                rise = loss(point, index, axis * step) - loss(point, index, -axis * step)
+                gradient[index] += axis * rise / (2 * step)
+    return gradients
+
+
+def test_finite_differences_match_a_gradient_by_hand() -> None:
+    (gradient,) = finite_differences(lambda z: [abs(z) ** 2], [np.array([1 + 2j])], [real(3)])
+    assert_allclose(gradient, [6 + 12j], rtol=1e-6)
+
+
+@every_pair
+def test_real_gradients_by_hand(source: Kit, target: Kit) -> None:
+    def fn(x: Any, w: Any) -> tuple[Any, Any]:
+        assert target.is_tensor(x) or interop.backend_of(x) == target.name
+        return x * x * w, x + w
+
+    outputs, (dx, dw) = gradient_kit(source).evaluate(
+        interop.wrap(fn, target.name), [real(1, 2), real(3, 5)], [real(1, 10), real(100, 200)]
+    )
+    assert_array_equal(outputs, [[3, 20], [4, 7]])
+    assert_array_equal(dx, real(106, 400), strict=True)
+    assert_array_equal(dw, real(101, 240), strict=True)
+
+
+@pytest.mark.among(lambda *kits: differentiates(*kits) and all(kit.holds("complex64") for kit in kits))
+def test_complex_gradients_by_hand(source: Kit, target: Kit) -> None:
+    z, evaluate = np.array([1 + 2j], np.complex64), gradient_kit(source).evaluate
+    _, (gradient,) = evaluate(interop.wrap(lambda z: [abs(z) * abs(z)], target.name), [z], [real(1)])
+    assert_allclose(gradient, [2 + 4j], rtol=1e-5)
+    # For z², the seed times the conjugate of 2z.
+    (square,), (gradient,) = evaluate(interop.wrap(lambda z: [z * z], target.name), [z], [z * 0 + 3j])
+    assert_allclose(square, [-3 + 4j], rtol=1e-5)
+    assert_allclose(gradient, [12 + 6j], rtol=1e-5)
+
+
+@every_pair
+@pytest.mark.parametrize("dtype", ["float32", "complex64"])
+def test_gradients_by_finite_differences(source: Kit, target: Kit, dtype: str) -> None:
+    if not (source.holds(dtype) and target.holds(dtype)):
+        dtype = "float32"
+    random = np.random.default_rng(5)
+
+    def draw(*shape: int) -> Array:
+        parts = random.uniform(0.5, 1.5, (2, *shape))
+        drawn: Array = (parts[0] + 1j * parts[1] if "complex" in dtype else parts[0]).astype(dtype)
+        return drawn
+
+    def inner(a: Any, b: Any) -> list[Any]:
+        return [(a @ b) * (a @ b), abs(a / (a * a + a))]
+
+    def around(fn: Callable[..., list[Any]]) -> Callable[..., list[Any]]:
+        """The caller's own ops on both sides of the call."""
+        return lambda a, b: [y * y for y in fn(a * a, b - b * b)]
+
+    inputs, seeds = [draw(2, 3), draw(3, 2)], [draw(2, 2), draw(2, 3).real.copy()]
+    outputs, gradients = gradient_kit(source).evaluate(
+        around(interop.wrap(inner, target.name)), inputs, seeds
+    )
+    expected = [*around(inner)(*inputs), *finite_differences(around(inner), inputs, seeds)]
+    for found, right in zip([*outputs, *gradients], expected, strict=True):
+        assert_allclose(found, right, rtol=1e-3, atol=1e-4 * np.abs(right).max())
+
+
+@foreign_pairs
+def test_containers_with_integer_unused_and_plain_leaves(source: Kit, target: Kit) -> None:
+    def fn(tree: Any, scale: float, *, options: Any) -> Any:
+        x, (count, _) = tree["x"], tree["rest"]
+        return {
+            "y": x * x * scale,
+            "idle": x * x * x,
+            "count": count + count,
+            "notes": [options["note"], None],
+        }
+
+    wrapped, seen = interop.wrap(fn, target.name), {}
+
+    def call(x: Any, unused: Any) -> list[Any]:
+        tree = {"x": x, "rest": (source.make(np.array([4], np.int32)), unused)}
+        seen.update(wrapped(tree, 3.0, options={"note": "kept"}))
+        seen["count"] = source.read(seen["count"])
+        return [seen["y"]]
+
+    _, (dx, unused) = gradient_kit(source).evaluate(call, [real(1, 2), real(7)], [real(1, 1)])
+    assert_array_equal(dx, [6, 12])
+    assert_array_equal(unused, [0])
+    assert_array_equal(seen["count"], np.array([8], np.int32), strict=True)
+    assert list(seen) == ["y", "idle", "count", "notes"]
+    assert seen["notes"] == ["kept", None]
+
+
+@every_pair
+@pytest.mark.parametrize("shape", [(), (0, 2), (200, 100)], ids=["scalar", "empty", "large"])
+def test_repeated_and_unchanged_tensors(source: Kit, target: Kit, shape: tuple[int, ...]) -> None:
+    wrapped, x = interop.wrap(lambda a, b: [a, a, a * b], target.name), np.full(shape, 3, np.float32)
+    seeds = [np.full(shape, seed, np.float32) for seed in (1, 10, 100)]
+    outputs, (gradient,) = gradient_kit(source).evaluate(lambda x: [y + y for y in wrapped(x, x)], [x], seeds)
+    assert_array_equal(outputs[2], np.full(shape, 18, np.float32), strict=True)
+    assert_array_equal(gradient, np.full(shape, 1222, np.float32), strict=True)
+
+
+@every_pair
+def test_second_derivatives_are_right_or_raise(source: Kit, target: Kit) -> None:
+    cube, kit = interop.wrap(lambda x: x * x * x, target.name), gradient_kit(source)
+
+    def slope(x: Any) -> list[Any]:
+        return kit.pull(lambda x: [cube(x) + x * x], [x], [source.make(real(1, 1))])[1]
+
+    if source is target:
+        assert_array_equal(kit.evaluate(slope, [real(1, 2)], [real(1, 1)])[1], [[8, 14]])
+    else:
+        # Some engines turn an error in their backward pass into one of their own.
+        with pytest.raises(Exception, match="does not support second derivatives"):
+            kit.evaluate(slope, [real(1, 2)], [real(1, 1)])
+
+
+@pytest.mark.among(lambda source, target: source.can.dense and differentiates(target))
+def test_the_function_cannot_change_the_callers_tensors(source: Kit, target: Kit) -> None:
+    def scribble(x: Any) -> Any:
+        target.overwrite(x)
+        return x
+
+    x = source.make(real(1, 2))
+    interop.wrap(scribble, target.name)(x)
+    assert_array_equal(source.read(x), [1, 2])
+
+
+@pytest.mark.among(
+    lambda source, target: source is not target and source.can.dense and differentiates(target)
+)
+def test_results_are_independent_of_what_the_function_keeps(source: Kit, target: Kit) -> None:
+    weight = target.make(np.ones(20_000, np.float32))
+    wrapped = interop.wrap(lambda x: weight, target.name)
+    source.overwrite(wrapped(source.make(real(0))))
+    assert target.read(weight).all()
+    result = wrapped(source.make(real(0)))
+    target.overwrite(weight)
+    assert source.is_tensor(result)
+    assert source.read(result).all()
+
+
+@pytest.mark.among.with_args(differentiates)
+def test_numpy_callers_get_plain_values(kit: Kit) -> None:
+    result = interop.wrap(lambda x, *, by: {"y": x * by}, kit.name)(real(1, 2), by=real(3, 4))
+    assert type(result["y"]) is np.ndarray
+    assert_array_equal(result["y"], real(3, 8), strict=True)
