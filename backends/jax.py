@@ -54,16 +54,20 @@ class Adapter(Backend):
     )
 
     def __init__(self) -> None:
+        self._array_type: Any
+        self._to_capsule: Any
         self._array_type, self._to_capsule = self.fast_path("capsule export", _prove_export) or (None, None)
         self._from_capsule = self.fast_path("capsule import", _prove_import)
 
     def export(self, x: Any, streams: Streams) -> Buffer | Deferred | Sparse:
-        if type(x) is self._array_type:
+        if type(x) is self._array_type and x.is_fully_replicated:
             try:
-                if x.platform() == "cpu":
-                    return _from_capsule(self._to_capsule(x), True)
+                # Never x itself: x.delete() aborts the process while x is exported.
+                replica = x.addressable_data(0)
+                if replica.platform() == "cpu":
+                    return _from_capsule(self._to_capsule(replica), True)
             except (RuntimeError, ValueError, TypeError):
-                pass  # sharded, deleted or of an odd dtype
+                pass  # deleted, or of an odd dtype
         return self._export_unusual(x, streams)
 
     def _export_unusual(self, x: Any, streams: Streams) -> Buffer | Deferred | Sparse:
@@ -254,7 +258,8 @@ def _export_sparse(x: Any) -> Sparse:
     parts = [x.data, x.indices, x.indptr]
     if any(part.shape[: len(batch)] != batch for part in parts):
         parts = [np.broadcast_to(host_array(part), batch + part.shape[len(batch) :]) for part in parts]
-    return Sparse(shape, *parts, transposed=kind == "CSC", padded=True)
+    data, indices, pointers = parts
+    return Sparse(shape, data, indices, pointers, transposed=kind == "CSC", padded=True)
 
 
 def _export_bcoo(x: Any, shape: tuple[int, ...]) -> Sparse:

@@ -42,6 +42,7 @@ _CARRIERS = {
 }
 _Tensor = paddle.Tensor
 _LEGACY_STREAM = 1
+_INT32_MAX = 2**31 - 1
 
 
 class Adapter(Backend):
@@ -60,7 +61,7 @@ class Adapter(Backend):
             csr_index_dtypes=("int32", "int64"),
             max_rank=9,
             max_elements=2**63 - 1,
-            max_csr_extent=2**31 - 1,
+            max_csr_extent=_INT32_MAX,
         ),
     )
 
@@ -132,16 +133,23 @@ class Adapter(Backend):
 
     def import_sparse(self, sparse: Sparse) -> Any:
         values, shape = sparse.values, list(sparse.shape)
-        if self._sparse_makers:
-            make_coo, make_csr = self._sparse_makers
-            if sparse.pointers is None:
-                return make_coo(sparse.indices, values, shape, True)
-            return make_csr(sparse.pointers, sparse.indices, values, shape, True)
         if sparse.pointers is not None:
-            return paddle.sparse.sparse_csr_tensor(
-                sparse.pointers, sparse.indices, values, shape, place=values.place
+            parts = sparse.pointers, sparse.indices, values, shape
+            if self._sparse_makers:
+                return self._sparse_makers.sparse_csr_tensor(*parts, True)
+            return paddle.sparse.sparse_csr_tensor(*parts, place=values.place)
+        # Each constructor lacks something: this one, extents past int32; the public one, bool, int8 and
+        # empty tensors; the generated op, bool and int8.
+        narrow = values.dtype in (paddle.bool, paddle.int8)
+        if max(shape) <= _INT32_MAX and (self._sparse_makers or narrow):
+            return paddle.base.core.eager.sparse_coo_tensor(sparse.indices, values, shape, True)
+        if narrow:
+            raise InteropTypeError(
+                f'Paddle has no bool or int8 COO tensor of shape {shape}. Pass dtype="int16".'
             )
-        return _make_coo_publicly(sparse.indices, values, shape)
+        if values.shape[0]:
+            return paddle.sparse.sparse_coo_tensor(sparse.indices, values, shape, place=values.place)
+        return paddle._C_ops.sparse_sparse_coo_tensor(values, sparse.indices, shape)
 
     def is_finished(self, x: Any) -> bool:
         if x.is_sparse_coo():
@@ -220,15 +228,13 @@ def _prove_exchange() -> Exchange | None:
     return exchange if exchange.export(tensor).address == sample.ctypes.data and tensor.shape == [2] else None
 
 
-def _prove_sparse_makers() -> tuple[Any, Any] | None:
-    """The public ones scan the indices again, and the COO one lacks bool, int8 and empty tensors."""
+def _prove_sparse_makers() -> Any:
+    """The public constructors scan the indices again."""
     eager = paddle.base.core.eager
     indices, values = (_import_by_array(Buffer.from_numpy(np.array(part))) for part in ([[1]], [3.0]))
     made = eager.sparse_coo_tensor(indices, values, [2], True)
     return (
-        (eager.sparse_coo_tensor, eager.sparse_csr_tensor)
-        if made.is_sparse_coo() and made.shape == [2]
-        else None
+        eager if made.is_sparse_coo() and made.shape == [2] and hasattr(eager, "sparse_csr_tensor") else None
     )
 
 
@@ -264,13 +270,6 @@ def _import_by_array(buffer: Buffer) -> Any:
 @functools.cache
 def _cpu_place() -> Any:
     return paddle.CPUPlace()
-
-
-def _make_coo_publicly(indices: Any, values: Any, shape: list[int]) -> Any:
-    if values.shape[0] and values.dtype not in (paddle.bool, paddle.int8):
-        return paddle.sparse.sparse_coo_tensor(indices, values, shape, place=values.place)
-    # No public constructor takes these, so there is no other way.
-    return paddle.base.core.eager.sparse_coo_tensor(indices, values, shape, True)
 
 
 def _export_sparse(x: Any, found: Spec) -> Sparse:

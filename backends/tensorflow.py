@@ -48,6 +48,8 @@ class Adapter(Backend):
     )
 
     def __init__(self) -> None:
+        self._dtype_number: Callable[[Any], int]
+        self._view: Callable[[Any], Any]
         self._dtype_number, self._view = self.fast_path("tensor accessors", _prove_accessors) or (
             lambda x: x.dtype.as_datatype_enum,
             _EagerTensor.__array__,

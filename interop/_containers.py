@@ -52,13 +52,19 @@ def _twin(node: Any) -> Any:
     return twin
 
 
-def _copy_attributes(node: object, twin: object) -> None:
+def _attributes(node: object) -> dict[str, Any]:
     state: Any = object.__getstate__(node)
-    attributes, slots = state if isinstance(state, tuple) else (state, {})
-    if attributes:
-        vars(twin).update(attributes)
-    for name, value in slots.items():
-        object.__setattr__(twin, name, value)
+    in_dict, in_slots = state if isinstance(state, tuple) else (state, {})
+    return {**(in_dict or {}), **in_slots}
+
+
+def _copy_attributes(node: object, twin: object) -> None:
+    in_dict = getattr(node, "__dict__", {})
+    for name, value in _attributes(node).items():
+        if name in in_dict:
+            vars(twin)[name] = value
+        else:
+            object.__setattr__(twin, name, value)
 
 
 def _rebuild_tuple(node: tuple[Any, ...], values: list[Any]) -> tuple[Any, ...]:
@@ -76,14 +82,14 @@ def _rebuild_mapping(node: Mapping[Any, Any], items: dict[Any, Any]) -> Any:
     if isinstance(node, dict):
         return _rebuild_dict(node, items)
     # A shallow copy would write through to the source's own store, so that store is replaced.
-    for name, store in getattr(node, "__dict__", {}).items():
+    for name, store in _attributes(node).items():
         if (
             isinstance(store, dict)
             and store.keys() == items.keys()
             and all(store[k] is node[k] for k in store)
         ):
             twin = _twin(node)
-            vars(twin)[name] = _rebuild_dict(store, items)
+            object.__setattr__(twin, name, _rebuild_dict(store, items))
             return twin
     cls: Any = type(node)
     try:

@@ -125,7 +125,9 @@ class Backend:
             options["stream"] = stream
         try:
             capsule = x.__dlpack__(max_version=(1, 1), **options)
-        except TypeError:  # from before DLPack 1.0
+        except TypeError as error:
+            if type(error) is not TypeError:  # a producer from before DLPack 1.0 raises the plain one
+                raise
             capsule = x.__dlpack__(**options)
         # A legacy capsule cannot say that it is read-only, so the backend's own word stands in.
         legacy = '"dltensor"' in repr(capsule)

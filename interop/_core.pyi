@@ -2,11 +2,11 @@ from collections.abc import Callable, Mapping, Sequence
 from types import ModuleType
 from typing import Any, ClassVar, Literal, Protocol, final, overload
 
-import jax
+import jax  # type: ignore[import-not-found, import-untyped, unused-ignore]
 import numpy as np
-import paddle
-import tensorflow as tf
-import torch
+import paddle  # type: ignore[import-not-found, import-untyped, unused-ignore]
+import tensorflow as tf  # type: ignore[import-not-found, import-untyped, unused-ignore]
+import torch  # type: ignore[import-not-found, import-untyped, unused-ignore]
 
 from interop._contract import Backend
 

@@ -66,6 +66,14 @@ def refuse_masked(x: object) -> None:
         )
 
 
+def _numpy_dtype(x: object) -> np.dtype[Any] | None:
+    """The dtype that NumPy would read, if it can. This may copy, so it is asked only where needed."""
+    try:
+        return np.asarray(x).dtype if _offers(x, "__array__") else None
+    except Exception:
+        return None
+
+
 def _copied(reason: str, values: np.ndarray[Any, Any]) -> Deferred:
     if values.dtype.name not in ALL_DTYPES:
         raise unsupported(values.dtype.name)
@@ -127,7 +135,13 @@ class External(Backend):
         if type(x) is Sparse:
             return x
         if _offers(x, "__dlpack__"):
-            return super().export(x, streams)
+            try:
+                return super().export(x, streams)
+            except Exception:
+                # Arrow packs booleans into bits. Any other refusal stands: NumPy would turn nulls into NaN.
+                if _numpy_dtype(x) != np.bool_:
+                    raise
+                return _copied("its booleans are packed", np.array(x))
         if isinstance(x, (*NUMBERS, list, np.generic)):
             return _export_numbers(x)
         if _offers(x, "__cuda_array_interface__") and (
@@ -145,10 +159,8 @@ class External(Backend):
         return Spec("numpy" if isinstance(x, np.generic) else None, found.dtype, found.shape, found.device)
 
     def is_numeric(self, x: Any) -> bool:
-        try:
-            return is_numeric(np.asarray(x).dtype) if _offers(x, "__array__") else True
-        except Exception:
-            return True  # so that the conversion's own error is the one reported
+        dtype = _numpy_dtype(x)
+        return dtype is None or is_numeric(dtype)
 
     def copy(self, x: Any, device: str, dtype: str) -> Any:
         """Only ever to the host, and without a cast."""

@@ -49,7 +49,7 @@ def _address(x: Any, name: str) -> int:
 
 def _outcome(x: Any, source: str, target: str, layout: str) -> str:
     try:
-        result = interop.to(x, target, layout=layout)  # type: ignore[call-overload]
+        result = interop.to(x, target, layout=layout)
         if not np.array_equal(interop.to(result, "numpy", layout="dense"), _VALUES):
             return "WRONG"
     except interop.InteropError:
@@ -72,7 +72,7 @@ def main(path: Path, names: list[str]) -> None:
         for name in working:
             note(name)
             with suppress(interop.InteropError):
-                samples[name] = interop.to(_sample(layout), name, layout=layout)  # type: ignore[call-overload]
+                samples[name] = interop.to(_sample(layout), name, layout=layout)
         for source in working:
             row = findings["conversions"][kind][source] = dict.fromkeys(working, "-")
             for target in working if source in samples else ():

@@ -89,9 +89,8 @@ def strided_arrays(draw: st.DrawFn, dtypes: list[str]) -> Array:
     shape = tuple(draw(st.lists(st.integers(0, 5), max_size=4)))
     values = aligned(random_bits(draw(st.sampled_from(dtypes)), shape), draw(st.sampled_from([0, 0, 1, 16])))
     steps = [draw(st.sampled_from([1, 1, 2, -1, -3])) for _ in shape]
-    view = values[*(slice(None, None, step) for step in steps), ...].transpose(
-        draw(st.permutations(range(len(shape))))
-    )
+    index: Any = (*(slice(None, None, step) for step in steps), ...)
+    view: Array = values[index].transpose(draw(st.permutations(range(len(shape)))))
     return np.broadcast_to(view, (2, *view.shape)) if draw(st.integers(0, 4)) == 0 else view
 
 

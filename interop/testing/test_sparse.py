@@ -69,7 +69,7 @@ def test_every_dtype_and_layout(source: Kit, target: Kit) -> None:
         for name, x in source.sparse_forms(ORDERED, values, SHAPE):
             for layout in (None, "coo", "csr")[: 2 + has_csr(target)]:
                 note = f"interop.to(<{source} {name} {dtype}>, {target.name!r}, layout={layout!r})"
-                result = interop.to(x, target.name, layout=layout)  # type: ignore[call-overload]
+                result = interop.to(x, target.name, layout=layout)
                 assert target.read_sparse(result)[0] == (layout or (name if has_csr(target) else "coo")), note
                 assert_canonical(target, result, dense, note, ORDERED)
                 if dtype in ("float32", "int32"):

@@ -38,7 +38,7 @@ class NativeKit(Kit):
         first = np.frombuffer(
             (ctypes.c_char * dtype.itemsize).from_address(x.data_ptr()), f"V{dtype.itemsize}"
         )
-        return np.lib.stride_tricks.as_strided(first, shape, strides).copy().view(dtype)
+        return np.asarray(np.lib.stride_tricks.as_strided(first, shape, strides).copy().view(dtype))
 
     def address(self, x: Any) -> int:
         return int(x.data_ptr())

@@ -1,0 +1,29 @@
+"""Runs the benchmarks and prints Markdown tables: `python -m benchmarks`."""
+
+import argparse
+import importlib
+import warnings
+from pathlib import Path
+
+SUITES = ("calls", "copies", "sparse", "gradients", "storage")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "suites", nargs="*", metavar="SUITE", help=f"any of {', '.join(SUITES)}; default: all"
+    )
+    parser.add_argument("--scale", type=float, default=1.0, help="multiplies the size of the data")
+    parser.add_argument("--chart", type=Path, help="draw the per-call results into this image")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.suites) - set(SUITES):
+        parser.error(f"unknown suites: {', '.join(unknown)}")
+    warnings.simplefilter("ignore")  # the peers' own
+    for suite in arguments.suites or SUITES:
+        results = importlib.import_module(f"benchmarks.{suite}").run(arguments.scale)
+        if suite == "calls" and arguments.chart:
+            importlib.import_module("benchmarks.chart").draw(results, arguments.chart)
+
+
+if __name__ == "__main__":
+    main()

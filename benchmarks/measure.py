@@ -1,0 +1,49 @@
+"""Timing and reporting, common to the benchmarks."""
+
+import gc
+import statistics
+import timeit
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from interop._cli.table import markdown
+
+Work = Callable[[], Any]
+
+
+def race(contenders: Mapping[str, Work], rounds: int = 7, round_seconds: float = 0.02) -> dict[str, float]:
+    """Each one's median seconds a call. They take turns, so a slow spell of the machine hits all alike."""
+    timers = {name: timeit.Timer(work) for name, work in contenders.items()}
+    counts = {}
+    for name, timer in timers.items():
+        once = timer.timeit(1)
+        counts[name] = 1 if once > round_seconds else max(1, int(round_seconds * 5 / timer.timeit(5)))
+    samples = [
+        {name: timer.timeit(counts[name]) / counts[name] for name, timer in timers.items()}
+        for _ in range(rounds)
+    ]
+    return {name: statistics.median(sample[name] for sample in samples) for name in timers}
+
+
+def _status_bytes(field: str) -> int:
+    return int(Path("/proc/self/status").read_text().split(f"{field}:")[1].split()[0]) * 1024
+
+
+def resident_bytes() -> int:
+    return _status_bytes("VmRSS")
+
+
+def peak_extra_bytes(work: Work) -> int:
+    """How far resident memory rises during a call, its result included. Linux only."""
+    gc.collect()
+    Path("/proc/self/clear_refs").write_text("5")  # resets this process's high-water mark
+    before = resident_bytes()
+    result = work()
+    peak = _status_bytes("VmHWM") - before
+    del result
+    return peak
+
+
+def show(title: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    print(f"\n{title}\n\n{markdown([header, *rows])}", flush=True)

@@ -1,0 +1,23 @@
+import shutil
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+
+
+@pytest.fixture
+def plugins(tmp_path, monkeypatch):
+    """Installs entry points, with the example plug-in's module, for child processes. Returns their folder."""
+
+    def install(**entry_points):
+        info = tmp_path / "test_plugins-1.0.dist-info"
+        info.mkdir()
+        (info / "METADATA").write_text("Name: test-plugins\nVersion: 1.0\n")
+        lines = (f"{name} = {value}\n" for name, value in entry_points.items())
+        (info / "entry_points.txt").write_text("[interop.backends]\n" + "".join(lines))
+        shutil.copy(ROOT / "examples/plugin/grid.py", tmp_path)
+        monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=":")
+        return tmp_path
+
+    return install

@@ -1,0 +1,115 @@
+import itertools
+import threading
+
+import numpy as np
+import pytest
+
+import interop
+from interop import InteropError, batches
+from interop.testing.expectations import among, dense
+from interop.testing.isolation import run_isolated
+
+ROWS = np.arange(30, dtype=np.float32).reshape(10, 3)
+EXPECTED = [ROWS[:4].tolist(), ROWS[4:8].tolist(), ROWS[8:].tolist()]
+
+
+def pool_threads():
+    return [thread for thread in threading.enumerate() if thread.name.startswith("interop-batches")]
+
+
+@among(dense)
+@pytest.mark.parametrize("workers", [0, 2])
+def test_every_kind_of_source(kit, workers):
+    for source in (ROWS, kit.make(ROWS), list(ROWS), iter(ROWS), ROWS.tolist()):
+        cast = (lambda batch: batch.astype("f4")) if isinstance(source, list) else None
+        found = list(batches(source, 4, to=kit.name, map=cast, workers=workers))
+        assert all(map(kit.is_tensor, found))
+        assert [kit.read(batch).tolist() for batch in found] == EXPECTED
+
+
+def test_containers_are_sliced():
+    *_, last = batches({"x": (ROWS, ROWS[:, 0]), "names": list("abcdefghij"), "epoch": 3}, 4)
+    assert (last["x"][1].tolist(), last["names"], last["epoch"]) == ([24, 27], ["i", "j"], 3)
+    assert np.shares_memory(last["x"][0], ROWS)
+
+
+def test_a_map_larger_than_memory_is_not_read_whole(tmp_path):
+    data = np.memmap(tmp_path / "sparse-file", np.uint8, "w+", shape=(1 << 20, 1 << 16))  # 64 GiB
+    data[5, 0] = 9
+    assert [batch[:, 0].tolist() for batch in itertools.islice(batches(data, 3), 2)] == [[0, 0, 0], [0, 0, 9]]
+
+
+@pytest.mark.needs("scipy")
+@pytest.mark.parametrize("layout", ["coo", "csr"])
+def test_sparse_sources(layout):
+    found = list(batches(interop.to(ROWS, "numpy", layout=layout), 4))
+    assert [(batch.format, batch.toarray().tolist()) for batch in found] == [
+        (layout, rows) for rows in EXPECTED
+    ]
+
+
+def test_order_is_kept_when_a_later_batch_finishes_first():
+    second_done = threading.Event()
+
+    def work(batch):
+        if batch[0] == 0:
+            assert second_done.wait(60)
+        second_done.set()
+        return int(batch[0])
+
+    assert list(batches(np.arange(5), 1, map=work, workers=2)) == [0, 1, 2, 3, 4]
+
+
+def test_work_ahead_is_bounded_and_stops_with_the_loop():
+    counter = itertools.count()
+    for batch in batches(counter, 10, workers=2):
+        assert batch.tolist() == list(range(10))
+        break
+    assert next(counter) == 40
+    assert not pool_threads()
+
+
+@pytest.mark.parametrize("workers", [0, 3])
+@pytest.mark.parametrize("where", ["source", "map"])
+def test_errors_arrive_in_their_turn(workers, where):
+    source = (n + 0 * (1 // (n - 2)) if where == "source" else n for n in range(9))
+    seen = []
+    with pytest.raises(ZeroDivisionError):
+        seen.extend(batches(source, 1, map=lambda batch: 2 // (2 - int(batch[0])), workers=workers))
+    assert seen == [1, 2]
+    assert not pool_threads()
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"size": 0}, {"size": 1.5}, {"workers": -1}, {"map": 3}, {"to": "nope"}, {"source": 3}, {"source": "a"}],
+)
+def test_bad_arguments_fail_before_the_loop(options):
+    with pytest.raises(InteropError):
+        batches(**{"source": ROWS, "size": 2, **options})
+
+
+@pytest.mark.needs("torch", "tensorflow", "jax", "paddle")
+def test_real_loaders():
+    run_isolated("""
+        import numpy as np, torch, interop
+
+        rows = np.arange(30, dtype=np.float32).reshape(10, 3)
+        dataset = torch.utils.data.TensorDataset(torch.from_numpy(rows), torch.arange(10))
+        # Workers start before the other frameworks' threads do, as forking requires.
+        loaders = [iter(torch.utils.data.DataLoader(dataset, size, num_workers=2)) for size in (4, 4, None, None)]
+        import tensorflow as tf
+        records = tf.data.Dataset.from_tensor_slices((rows, np.arange(10)))
+
+        def check(found, target):
+            assert {interop.backend_of(part) for batch in found for part in batch} == {target}
+            assert np.array_equal(np.concatenate([np.asarray(x + x) for x, _ in found]), 2 * rows)
+            assert np.concatenate([np.asarray(y) for _, y in found]).tolist() == list(range(10))
+
+        for index, target in enumerate(("jax", "tensorflow")):
+            check([interop.to(batch, target) for batch in loaders[index]], target)
+            check(list(interop.batches(loaders[2 + index], 4, to=target, workers=2)), target)
+        for target in ("torch", "paddle"):
+            check([interop.to(batch, target) for batch in records.batch(4)], target)
+            check(list(interop.batches(records, 4, to=target, workers=2)), target)
+    """)

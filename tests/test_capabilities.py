@@ -1,0 +1,39 @@
+"""The conformance suite believes what a backend declares, so the built-in declarations are pinned here."""
+
+import os
+
+import numpy as np
+import pytest
+
+import interop
+from interop.backend import STANDARD_DTYPES
+from interop.testing.samples import aligned
+
+X = aligned(np.ones((4, 16), np.float32))
+FROZEN = np.broadcast_to(X, X.shape)
+VIEWS = {
+    "plain": X,
+    "transposed": X.T,
+    "stepped": X[:, ::2],
+    "offset": X[0, 1:],
+    "reversed": X[::-1],
+    "frozen": FROZEN,
+}
+SHARED = {
+    "torch": {"plain", "transposed", "stepped", "offset"},
+    "paddle": {"plain", "transposed", "stepped", "offset"},
+    "tensorflow": {"plain", "frozen"},
+    "jax": {"plain", "frozen"},
+}
+
+
+@pytest.mark.among(lambda kit: kit.name in SHARED)
+def test_what_is_shared(kit):
+    assert {name for name, view in VIEWS.items() if interop.explain(view, kit.name).shares} == SHARED[
+        kit.name
+    ]
+    assert kit.can.dtypes >= STANDARD_DTYPES | {"bfloat16", "float8_e4m3fn", "float8_e5m2"}
+
+
+def test_every_fast_path_is_in_use_unless_turned_off(kit):
+    assert set(kit.backend.fast_paths.values()) <= {os.environ.get("INTEROP_PUBLIC_ROUTES") != "1"}

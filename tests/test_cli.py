@@ -1,0 +1,76 @@
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import interop
+
+# Child processes see only NumPy, whatever is installed, which keeps these quick.
+HIDE = "import sys; sys.modules.update(dict.fromkeys('torch tensorflow paddle jax sparse mlx cupy'.split()))"
+
+
+def command(*arguments):
+    return subprocess.run(
+        [sys.executable, "-P", "-m", "interop", *map(str, arguments)], capture_output=True, text=True
+    )
+
+
+def test_usage():
+    assert command("--version").stdout == f"interop {interop.__version__}\n"
+    assert command().returncode == 2
+
+
+def test_doctor_survives_broken_frameworks(plugins):
+    folder = plugins(grid="grid:GridBackend", raising="raising:X", aborting="aborting:X")
+    (folder / "sitecustomize.py").write_text(HIDE)
+    (folder / "raising.py").write_text("print('noise'); raise RuntimeError('no driver')")
+    (folder / "aborting.py").write_text("import os; os._exit(134)")
+    report = json.loads(command("doctor", "--json").stdout)
+    statuses = {
+        name: report["backends"][name]["status"] for name in ("numpy", "grid", "raising", "aborting", "jax")
+    }
+    assert list(statuses.values()) == ["ok", "ok", "failed", "failed", "not installed"]
+    assert report["conversions"]["dense"]["numpy"] == {"numpy": "shares", "grid": "shares"}
+    done = command("doctor")
+    assert done.returncode == 0
+    assert "no driver" in done.stdout
+    assert "| grid      | shares | shares |" in done.stdout
+
+
+def test_check_passes_the_example_plugin(plugins):
+    report = plugins(grid="grid:GridBackend") / "report.json"
+    done = command("check", "--backend", "grid", "--json", report)
+    assert done.returncode == 0, done.stdout
+    assert "| grid      | dense" in done.stdout
+    results = json.loads(report.read_text())["results"]
+    assert sum(row["passed"] for row in results if (row["source"], row["target"]) == ("numpy", "grid")) > 8
+
+
+@pytest.mark.parametrize(
+    ("name", "adapter", "test", "symptom"),
+    [
+        ("strides", "WrongStrides", "test_every_layout", "wrong values"),
+        ("copying", "HiddenCopy", "test_every_dtype_keeps_its_bits", "sharing should be True"),
+        ("leaking", "Leak", "test_the_deleter_runs_once", "(1, 0) == (1, 1)"),
+        ("dangling", "EarlyRelease", "test_the_deleter_runs_once", "released while in use"),
+    ],
+)
+def test_the_suite_catches_broken_adapters(plugins, name, adapter, test, symptom):
+    folder = plugins(**{name: f"broken_backends:{adapter}"})
+    shutil.copy(Path(__file__).with_name("broken_backends.py"), folder)
+    done = command("check", "--backend", name, "-k", test)
+    assert done.returncode == 1
+    assert symptom in done.stdout
+    assert "FAILED" in done.stdout.splitlines()[-1] + done.stdout.splitlines()[-2]
+
+
+@pytest.mark.parametrize(
+    "missing", [("--backend", "nonesuch"), ("--backend", "numpy", "--device", "cuda:63")]
+)
+def test_what_was_asked_for_and_is_missing_fails_the_check(missing):
+    done = command("check", *missing)
+    assert done.returncode == 2
+    assert missing[-1] in done.stderr

@@ -1,0 +1,90 @@
+import numpy as np
+import pytest
+
+import interop
+from interop import InteropError, to
+from interop.testing.isolation import run_isolated
+
+pytestmark = pytest.mark.needs("paddle")
+
+
+@pytest.fixture
+def paddle():
+    import paddle
+
+    return paddle
+
+
+def test_the_source_is_untouched(paddle):
+    view = paddle.arange(6, dtype="float32").reshape([2, 3]).T
+    view.stop_gradient = False
+    strides, address = view.strides, view.data_ptr()
+    assert to(view, "paddle", copy=True).stop_gradient
+    assert to(view, "numpy", dtype=paddle.int32, device=paddle.CPUPlace()).tolist() == [
+        [0, 3],
+        [1, 4],
+        [2, 5],
+    ]
+    assert (view.strides, view.data_ptr(), view.stop_gradient) == (strides, address, False)
+
+
+def test_a_result_survives_what_is_done_to_its_source(paddle):
+    x = paddle.ones([4096])
+    result = to(x, "numpy")
+    x._clear_data()
+    junk = paddle.zeros([4096])
+    assert (result.sum(), float(junk.sum())) == (4096, 0)
+    with pytest.raises(InteropError, match="cleared"):
+        to(x, "numpy")
+
+
+def test_results_train(paddle):
+    data = np.ones((2, 3), np.float32)
+    for x in (to(data, "paddle"), to(data, "paddle")):  # by both doors
+        x.stop_gradient = False
+        (x * x).sum().backward()
+        assert x.grad.tolist() == (2 * data).tolist()
+
+
+def test_a_sparse_gradient_has_its_full_shape(paddle):
+    table = paddle.nn.Embedding(6, 2, sparse=True)
+    table(paddle.to_tensor([4, 1, 4])).sum().backward()
+    assert interop.spec(table.weight.grad).shape == (6, 2)
+    assert to(table.weight.grad, "numpy", layout="dense")[:, 0].tolist() == [0, 1, 0, 0, 2, 0]
+
+
+def test_sparse_oddities(paddle):
+    assert to(paddle.zeros([2, 3]).to_sparse_csr(), "paddle").crows().tolist() == [0, 0, 0]
+    values = paddle.to_tensor([2.0, 1.0], stop_gradient=False)
+    x = paddle.sparse.sparse_coo_tensor([[1, 0], [0, 1]], values, [2, 2], stop_gradient=False)
+    assert to(x, "paddle").to_dense().tolist() == [[0, 1], [2, 0]]
+    assert not (values.stop_gradient or x.stop_gradient)
+
+
+def test_the_deleter_table_and_static_graphs():
+    run_isolated("""
+        import gc, weakref
+        import numpy as np, paddle, pytest
+        from interop import InteropError, to
+
+        # Paddle's own import, around ours.
+        x = np.ones(8, np.float32)
+        alive = weakref.ref(x)
+        theirs = paddle.from_dlpack(to(to(x, "paddle")[2:], "numpy"))
+        del x, theirs
+        gc.collect()
+        assert alive() is None
+
+        # Views defeat the shortening of chains, so this one is as long as the loop.
+        x = np.ones(8, np.float32)
+        alive = weakref.ref(x)
+        for _ in range(30_000):
+            x = to(to(x[:], "paddle").detach(), "numpy")
+        del x
+        gc.collect()
+        assert alive() is None
+
+        paddle.enable_static()
+        with pytest.raises(InteropError, match="interop.wrap"):
+            to(paddle.static.data("x", [2], "float32"), "numpy")
+    """)

@@ -1,0 +1,160 @@
+import gc
+import warnings
+import weakref
+
+import numpy as np
+import pytest
+
+import interop
+from interop import InteropError, to
+
+pytestmark = pytest.mark.needs("torch")
+
+
+@pytest.fixture
+def torch():
+    import torch
+
+    return torch
+
+
+def test_lazy_flags_are_applied(torch):
+    z = torch.tensor([1 + 2j])
+    assert to(z.conj(), "numpy").tolist() == [1 - 2j]
+    assert to(z.conj().imag, "numpy").tolist() == [-2]
+    assert to(torch._efficientzerotensor(2), "numpy").tolist() == [0, 0]
+    assert to(torch.ones(2, 2).to_mkldnn(), "numpy").tolist() == [[1, 1], [1, 1]]
+    with pytest.raises(BufferError, match="conjugation"):
+        to(z.conj(), "numpy", copy=False)
+
+
+def test_tensors_without_memory_are_refused(torch):
+    from torch._subclasses import FakeTensorMode
+
+    with FakeTensorMode():
+        fake = torch.ones(2)
+    freed = torch.ones(8)[4:]
+    freed.untyped_storage().resize_(4)
+    with warnings.catch_warnings(action="ignore"):
+        cases = [
+            (fake, "interop.wrap"),
+            (freed, "shrunk"),
+            (torch.ones(2, device="meta"), "meta"),
+            (torch.nn.LazyLinear(2).weight, "uninitialised"),
+            (torch.masked.masked_tensor(torch.ones(1), torch.ones(1).bool()), "to_tensor"),
+            (torch.nested.nested_tensor([torch.ones(1), torch.ones(2)]), "ragged"),
+            (torch.nested.nested_tensor([torch.ones(1), torch.ones(2)], layout=torch.jagged), "ragged"),
+            (torch.quantize_per_tensor(torch.ones(2), 0.1, 0, torch.qint8), "Dequantize"),
+            (torch.ones(2, dtype=torch.complex32), "complex32"),
+        ]
+        for x, message in cases:
+            with pytest.raises(InteropError, match=message):
+                to(x, "numpy")
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("transform", ["vmap", "grad", "functionalize", "trace"])
+def test_traced_values_point_to_wrap(torch, transform):
+    def function(x):
+        return to(to(x, "numpy"), "torch").sum()
+
+    x = torch.ones(2)
+    run = {"trace": lambda f: lambda x: torch.jit.trace(f, x)}.get(transform) or getattr(
+        torch.func, transform
+    )
+    with pytest.raises(InteropError, match="interop.wrap"):
+        run(function)(x)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_torch_compile_breaks_the_graph_and_gets_real_values(torch):
+    compiled = torch.compile(lambda x: to(to(x * 2, "numpy") + 1, "torch") * 3, backend="eager")
+    assert [compiled(torch.full((2,), n)).tolist() for n in (1.0, 2.0)] == [[9, 9], [15, 15]]
+
+
+def test_a_result_survives_what_is_done_to_its_source(torch):
+    layer = torch.nn.Linear(512, 512)
+    expected, result = layer.weight.detach().clone().numpy(), to(layer.weight, "numpy")
+    layer.double()
+    layer.weight.data = torch.zeros(1)
+    junk = [torch.zeros(512, 512) for _ in range(4)]
+    assert np.array_equal(result, expected)
+    assert layer.weight.requires_grad
+    del junk
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize("needs_grad", [False, True])
+@pytest.mark.needs("ml_dtypes")
+def test_shared_storage_cannot_grow_but_copied_storage_can(torch, dtype, needs_grad):
+    x = torch.ones(4, dtype=getattr(torch, dtype), requires_grad=needs_grad)
+    interop.explain(x, "numpy")
+    to(x, "numpy", copy=True)
+    to(x, "numpy", dtype="int8")
+    assert x.untyped_storage().resizable()
+    result = to(x, "numpy")
+    with pytest.raises(RuntimeError, match="not resizable"):
+        x.untyped_storage().resize_(1 << 20)
+    assert result.tolist() == [1] * 4
+
+
+def test_a_copy_on_write_tensor_gets_its_own_memory(torch):
+    original = torch.ones(4)
+    lazy = torch._lazy_clone(original)
+    to(lazy, "numpy")[:] = 5
+    assert (original.tolist(), lazy.tolist()) == ([1] * 4, [5] * 4)
+
+
+def test_subclasses_and_gradients(torch):
+    class Tagged(torch.Tensor):
+        pass
+
+    x = torch.ones(3).as_subclass(Tagged)
+    assert to(x, "numpy").ctypes.data == x.data_ptr()
+    weight = torch.nn.Parameter(torch.ones(3))
+    assert interop.spec(weight).requires_grad
+    assert to(weight, "torch") is weight
+    assert not to(weight * 2, "torch", copy=True).requires_grad
+    assert not to(weight, "torch", dtype=torch.float64, device=torch.device("cpu")).requires_grad
+
+
+def test_the_default_device_and_dtype_do_not_matter(torch):
+    with torch.device("meta"):
+        assert to(np.ones(2), torch).device.type == "cpu"
+
+
+def test_the_source_is_released_at_once(torch):
+    x = np.ones(3)
+    alive, result = weakref.ref(x), to(x, "torch")
+    del x, result
+    assert alive() is None
+
+
+def test_a_loop_of_round_trips_holds_no_chain(torch):
+    x = np.ones(3)
+    before = sum(type(item).__name__ == "Buffer" for item in gc.get_objects())
+    for _ in range(1000):
+        x = to(to(x, "torch"), "numpy")
+    assert sum(type(item).__name__ == "Buffer" for item in gc.get_objects()) - before < 10
+
+
+def test_a_rebound_result_is_not_mistaken_for_the_old_one(torch):
+    result = to(np.ones(1000, np.float32), "torch")
+    keeps_old_memory = result[:]
+    result.data = torch.full((1000,), 2.0)
+    back = to(result, "numpy")
+    del result
+    junk = torch.zeros(1000)
+    assert (back.sum(), keeps_old_memory.sum(), junk.sum()) == (2000, 1000, 0)
+
+
+def test_tied_weights_of_a_state_dict_stay_tied(torch):
+    model = torch.nn.Sequential(torch.nn.Linear(2, 2), torch.nn.Linear(2, 2), torch.nn.BatchNorm1d(2))
+    model[1].weight = model[0].weight
+    state = to(model.state_dict(), "numpy", dtype="float16")
+    assert state["0.weight"] is state["1.weight"]
+    assert state["2.num_batches_tracked"].dtype == np.int64
+    assert state._metadata == model.state_dict()._metadata
+    model.load_state_dict(to(state, "torch"))
+    found = to(torch.ones(2, 2).max(0), "numpy")
+    assert found.indices.tolist() == [0, 0]
