@@ -1,0 +1,90 @@
+"""save, load, dumps and loads."""
+
+import contextlib
+import io
+import os
+from typing import IO, Any
+
+import numpy as np
+
+from interop import _memory
+from interop._errors import InteropTypeError, type_name
+from interop._storage.capture import capture
+from interop._storage.compression import Compressor
+from interop._storage.destinations import open_destination
+from interop._storage.errors import explained
+from interop._storage.formats import check_format, path_of, read_file, read_source, writer_for
+from interop._storage.restore import Restorer
+from interop._storage.sources import MemorySource, require_binary_file
+from interop._storage.trees import records_in
+
+File = str | bytes | os.PathLike[str] | os.PathLike[bytes] | IO[bytes] | io.IOBase
+
+_CHECKED_BYTES = 1 << 27  # smaller loads skip the look at free memory
+
+
+def label(file: Any) -> str:
+    path = path_of(file)
+    return "the file object" if path is None else repr(path)
+
+
+def save(path: File, tree: Any, *, format: str | None = None) -> None:
+    """Writes tensors and plain values to a path, atomically, or to a binary file object.
+
+    `format` is "safetensors" (the default, with a description of the tree), "libtorch", "ot" or "protobuf".
+    """
+    require_binary_file(path, "write", "dumps")
+    writer = writer_for(format)
+    with explained(f"save {label(path)}", reading=False):
+        records = capture(tree)
+        with open_destination(path) as write:
+            writer(records, write)
+
+
+def load(path: File, *, to: Any = None, device: Any = None, mmap: bool = False) -> Any:
+    """Reads a file of any supported format, recognised by its content. No code in it is run.
+
+    Tensors come back in `to`; without it, in the framework that wrote them if it is installed, else in NumPy.
+    With `mmap`, they share the file's pages, and writes to them never reach the file.
+    """
+    require_binary_file(path, "read", "loads")
+    if not isinstance(mmap, bool | np.bool_):
+        raise InteropTypeError(f"mmap={mmap!r} is not understood. Use True or False.")
+    restorer = Restorer(to, device)
+    with explained(f"load {label(path)}", reading=True), contextlib.ExitStack() as stack:
+        tree = read_file(path, stack, mapped=mmap)
+        if not mmap and device is None:
+            size = sum(record.nbytes for record in records_in(tree))
+            if size >= _CHECKED_BYTES:
+                _memory.require(size, "Reading it whole, without mmap=True,")
+        return restorer.restore(tree)
+
+
+def dumps(tree: Any, *, format: str | None = None, compress: str | None = None) -> bytes:
+    """The bytes that `save` would write, compressed if `compress` is "zlib" or "zstd".
+
+    >>> loads(dumps({"w": np.arange(3), "epoch": 7}, compress="zlib"))
+    {'w': array([0, 1, 2]), 'epoch': 7}
+    """
+    writer, output = writer_for(format), io.BytesIO()
+    compressor = None if compress is None else Compressor(compress, output.write)
+    with explained("serialise the tree", reading=False):
+        writer(capture(tree), compressor.write if compressor else output.write)
+        if compressor:
+            compressor.finish()
+        return output.getvalue()
+
+
+def loads(data: bytes | bytearray | memoryview, *, to: Any = None, format: str | None = None) -> Any:
+    """Like `load`, from bytes, which the result does not share. `format` insists on one format."""
+    try:
+        view = memoryview(data)
+    except (TypeError, ValueError) as error:
+        raise InteropTypeError(
+            f"loads takes bytes, and this is a {type_name(data)}. For a path or a file, use interop.load."
+        ) from error
+    check_format(format)
+    restorer = Restorer(to)
+    with explained("load the bytes", reading=True):
+        source = MemorySource(view if view.c_contiguous else view.tobytes())
+        return restorer.restore(read_source(source, format))

@@ -1,0 +1,69 @@
+"""What goes wrong with files, said in the library's own errors."""
+
+import contextlib
+import reprlib
+from collections.abc import Iterator
+
+from interop._errors import InteropError, InteropMemoryError, InteropValueError, PrecisionWarning, summary
+
+
+class InteropOSError(InteropError, OSError):
+    """The system refused to read or write."""
+
+
+class InteropFileNotFoundError(InteropOSError, FileNotFoundError):
+    """The file or its folder does not exist."""
+
+
+class InteropPermissionError(InteropOSError, PermissionError):
+    """The file or its folder may not be used."""
+
+
+class InteropIsADirectoryError(InteropOSError, IsADirectoryError):
+    """The path names a folder."""
+
+
+_OS_ERRORS: dict[type[OSError], type[InteropOSError]] = {
+    FileNotFoundError: InteropFileNotFoundError,
+    PermissionError: InteropPermissionError,
+    IsADirectoryError: InteropIsADirectoryError,
+}
+
+_brief = reprlib.Repr()
+_brief.maxstring, _brief.maxlevel = 200, 2
+shown = _brief.repr  # a value from a file may be huge or bottomless
+
+
+def corrupt(problem: str) -> InteropValueError:
+    return InteropValueError(f"The data is corrupt or truncated: {problem}. Fetch or save it again.")
+
+
+def _translated(error: Exception, reading: bool) -> InteropError:
+    if isinstance(error, OSError):
+        return _OS_ERRORS.get(type(error), InteropOSError)(error.errno, error.strerror or summary(error))
+    if isinstance(error, MemoryError):
+        return InteropMemoryError("It needs more memory than this process may use. Free some, or split it.")
+    return corrupt(summary(error)) if reading else InteropValueError(f"Writing failed ({summary(error)}).")
+
+
+@contextlib.contextmanager
+def explained(action: str, *, reading: bool) -> Iterator[None]:
+    """Makes any failure an InteropError whose message starts with what was being done."""
+    try:
+        try:
+            yield
+        except (InteropError, PrecisionWarning):
+            raise
+        except Exception as cause:
+            raise _translated(cause, reading) from cause
+    except InteropOSError as error:
+        error.strerror = f"Cannot {action}: {error.strerror}"
+        error.args = (error.strerror,) if error.errno is None else (error.errno, error.strerror)
+        if error.errno is None:
+            del error.errno, error.strerror  # or the message would start with "[Errno None]"
+        raise
+    except InteropError as error:
+        error.args = (f"Cannot {action}. {error}",)
+        if isinstance(error, ImportError):
+            error.msg = error.args[0]
+        raise

@@ -1,0 +1,68 @@
+"""A tree as one picklable object that needs no framework."""
+
+from typing import Any
+
+import numpy as np
+
+from interop._errors import InteropTypeError, type_name
+from interop._storage.capture import capture
+from interop._storage.description import describe_tree, read_description, read_tree, to_text
+from interop._storage.errors import corrupt, explained
+from interop._storage.records import Array, DenseRecord, raw_bytes, record_of, typed
+from interop._storage.restore import Restorer
+
+
+class Packed:
+    """What `pack` returns. It is no container, so schedulers and `to` pass it along unopened.
+
+    Pickles name this class and its two attributes, so they stay as they are.
+    """
+
+    def __init__(self, description: str, arrays: dict[str, tuple[str, tuple[int, ...], Array]]) -> None:
+        self.description = description
+        self.arrays = arrays  # dtype, shape and bytes, which NumPy pickles out of band
+
+    def __sizeof__(self) -> int:
+        # Schedulers place and spill work by this.
+        return len(self.description) + sum(raw.nbytes for _, _, raw in self.arrays.values())
+
+    def __repr__(self) -> str:
+        return f"<interop packed tree: {len(self.arrays)} arrays, {self.__sizeof__():,} bytes>"
+
+
+def _held_bytes(record: DenseRecord) -> Array:
+    buffer = record.fetch()
+    if buffer.contiguous and buffer.on_share:
+        buffer.on_share()  # the packed tree outlives this call, so the source must not be resized
+    return raw_bytes(buffer)
+
+
+def pack(tree: Any) -> Packed:
+    """`tree` in a picklable form that holds no framework's objects.
+
+    Contiguous host tensors are shared, not copied, and pickle protocol 5 can send them out of band.
+
+    >>> import pickle
+    >>> unpack(pickle.loads(pickle.dumps(pack({"step": np.arange(2)}))))
+    {'step': array([0, 1])}
+    """
+    description, arrays = describe_tree(capture(tree))
+    held = {name: (record.dtype, record.shape, _held_bytes(record)) for name, record in arrays.items()}
+    return Packed(to_text(description), held)
+
+
+def unpack(packed: Packed, *, to: Any = None) -> Any:
+    """The tree that was packed, in its own frameworks or in `to`. It shares `packed`'s memory where safe."""
+    if not isinstance(packed, Packed):
+        raise InteropTypeError(
+            f"unpack takes what interop.pack returned, and this is a {type_name(packed)}. "
+            "For bytes from interop.dumps, use interop.loads."
+        )
+    restorer = Restorer(to)
+    with explained("unpack the tree", reading=True):
+        arrays = {}
+        for name, (dtype, shape, raw) in packed.arrays.items():
+            arrays[name] = record_of(typed(np.asarray(raw), dtype, shape))
+            if arrays[name].nbytes != raw.nbytes:
+                raise corrupt(f"the buffer of {name!r} has the wrong length")
+        return restorer.restore(read_tree(read_description(packed.description), arrays))

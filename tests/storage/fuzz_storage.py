@@ -1,0 +1,167 @@
+"""Feeds damaged files to every reader: python tests/storage/fuzz_storage.py --cases 1000000 --seed 1
+
+A case fails if it raises anything but an InteropError, warns, exhausts a capped address space, crashes, hangs,
+or loads a tree that changes when it is stored again. The case in hand is kept in a file that is named at the start.
+"""
+
+import argparse
+import collections
+import faulthandler
+import importlib.util
+import pickle
+import random
+import re
+import resource
+import struct
+import sys
+import tempfile
+import warnings
+import zlib
+from pathlib import Path
+
+import numpy as np
+from storage_cases import SAMPLES, members_of, plain_values, safetensors_bytes, written_by, zip_bytes
+
+import interop
+
+# A file may expand to just under 1 GiB, and reading it may copy that once.
+MEMORY_CAP = 3 << 30
+HANG_SECONDS = 60
+NUMBERS = [0, 1, -1, 2, 63, 65, 255, 2**16, 2**31 - 1, 2**31, 2**32, 2**40, 2**62, 2**63 - 1, 2**63, 2**64]
+JSON_VALUES = [b"null", b"true", b"[]", b"{}", b"1.5", b"[[0]]", b"[0,0]", b"[1,1,1]"]
+
+
+def installed(name):
+    return importlib.util.find_spec(name) is not None
+
+
+def seed_files():
+    """A valid file of each kind that can be read with the packages at hand."""
+    arrays = {"a": np.arange(6.0).reshape(2, 3), "b": np.ones((2, 2), ">i2", order="F"), "c": np.array(1j)}
+    tree = {**arrays, "tied": arrays["a"], "plain": plain_values()}
+    files = {
+        "own": interop.dumps(tree),
+        "flat": interop.dumps(arrays),
+        "zlib": interop.dumps(tree, compress="zlib"),
+        "npy": written_by(np.save, arrays["a"]),
+        "npz": written_by(np.savez, **arrays),
+        "deflated npz": written_by(np.savez_compressed, **arrays),
+        **{f"pickle {protocol}": pickle.dumps(tree, protocol) for protocol in (2, 4, 5)},
+    }
+    samples = [
+        "libtorch/nested.pt",
+        "libtorch/named_pipe.ot",
+        "torch_zip.pt",
+        "torch_stream.pt",
+        "paddle.pdparams",
+    ]
+    if installed("zstandard"):
+        files["zstd"] = interop.dumps(tree, compress="zstd")
+    if installed("google"):
+        samples += [
+            "docarray/torch.pb",
+            *["docarray/scipy_csr.pb", "docarray/torch_sparse.pb"] * installed("scipy"),
+        ]
+    if installed("scipy"):
+        import scipy.sparse
+
+        matrix = scipy.sparse.csr_array(np.array([[0, 1, 0, 0], [2, 0, 0, 3.0]]))
+        forms = {layout: matrix.asformat(layout) for layout in ("csr", "csc", "coo", "bsr", "dia")}
+        files |= {layout: written_by(scipy.sparse.save_npz, form, False) for layout, form in forms.items()}
+        files["own sparse"] = interop.dumps([*forms.values(), matrix.tolil(), matrix.todok()])
+        samples += ["libtorch/sparse_coo.pt", "torch_sparse.pt"]
+    return files | {name: (SAMPLES / name).read_bytes() for name in samples}
+
+
+def mutate_bytes(data, rng):
+    data = bytearray(data or b"\0")
+    for _ in range(rng.choice([1, 1, 1, 2, 4])):
+        at, length, number = rng.randrange(len(data) + 1), rng.choice([1, 2, 4, 8]), rng.choice(NUMBERS)
+        match rng.randrange(7):
+            case 0:
+                data[at : at + 1] = rng.randbytes(1)
+            case 1:
+                data[at : at + 1] = bytes([rng.randrange(8)])
+            case 2:
+                data[at : at + length] = (number % 256**length).to_bytes(length, "little")
+            case 3:
+                del data[at : at + length]
+            case 4:
+                start = rng.randrange(len(data) + 1)
+                data[at:at] = data[start : start + 4 * length]
+            case 5 if found := list(re.finditer(rb"K.", data, re.DOTALL)):  # a pickle's small integer
+                data[slice(*rng.choice(found).span())] = pickle.dumps(number, 2)[2:-1]
+            case 6 if found := list(re.finditer(rb"\[[\d,]*\]|\b\d+\b", data)):
+                value = rng.choice([b"%d" % number, b"[%d,%d]" % (number, rng.choice(NUMBERS)), *JSON_VALUES])
+                data[slice(*rng.choice(found).span())] = value
+    return bytes(data)
+
+
+def mutate(data, rng):
+    """Mostly damages what is inside a container and repairs its checksums, to reach the inner parsers."""
+    if rng.random() < 0.25:
+        return mutate_bytes(data, rng)
+    if data.startswith(b"PK"):
+        members = members_of(data)
+        name = rng.choice([name for name in members if re.search(r"data\.pkl$|\.npy$|/data/", name)])
+        return zip_bytes(members | {name: mutate_bytes(members[name], rng)})
+    if data.startswith(b"\x78\x9c"):
+        return zlib.compress(mutate(zlib.decompress(data), rng))
+    if data[8:10] == b'{"':
+        end = 8 + struct.unpack("<Q", data[:8])[0]
+        return safetensors_bytes(mutate_bytes(data[8:end], rng), data[end:])
+    return mutate_bytes(data, rng)
+
+
+def cap_memory(extra):
+    if sys.platform == "linux":
+        used = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+        resource.setrlimit(resource.RLIMIT_AS, (used + extra, used + extra))
+
+
+def run_case(path, mmap):
+    try:
+        tree = interop.load(path, to="numpy", mmap=mmap)
+    except interop.InteropError as error:
+        if isinstance(error.__cause__, MemoryError | RecursionError | Warning):
+            raise
+        return "refused"
+    try:
+        stored = interop.dumps(tree)
+    except interop.InteropError as error:
+        if not isinstance(error, TypeError):  # arrays of strings are read but not written
+            raise
+    else:
+        assert interop.dumps(interop.loads(stored)) == stored
+    return "loaded"
+
+
+def main(argv=None):
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--cases", type=int, default=200_000)
+    parser.add_argument("--seed", type=int, default=0)
+    args = parser.parse_args(argv)
+    warnings.simplefilter("error")
+    files, outcomes = list(seed_files().values()), collections.Counter()
+    path = Path(tempfile.mkdtemp(prefix="interop-fuzz-")) / "case"
+    print(f"A failing case is left in {path}", flush=True)
+    cap_memory(MEMORY_CAP)
+    faulthandler.enable()
+    for data in files:
+        path.write_bytes(data)
+        assert run_case(path, False) == "loaded"
+    for number in range(args.cases):
+        if number % 100 == 0:
+            faulthandler.dump_traceback_later(HANG_SECONDS, exit=True)
+        rng = random.Random(f"{args.seed}/{number}")
+        path.unlink()  # a tree from the last case may still map it
+        path.write_bytes(mutate(rng.choice(files), rng))
+        outcomes[run_case(path, rng.random() < 0.5)] += 1
+    faulthandler.cancel_dump_traceback_later()
+    path.unlink()
+    path.parent.rmdir()
+    print(f"{args.cases} cases: {outcomes['loaded']} loaded, {outcomes['refused']} refused")
+
+
+if __name__ == "__main__":
+    main()
