@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import math
 import os
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -11,16 +12,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.custom_derivatives import SymbolicZero
-from jax.extend.core import Primitive
-from jax.interpreters import ad, batching, mlir
+from jax.extend.core import Primitive, Var
+from jax.interpreters import ad, batching, mlir, partial_eval
 
 from interop.backend import Gradients, InteropValueError, host_array
 
 _Tracer = jax.core.Tracer
-_CHEAP_TO_COPY = 1 << 16  # bytes
+_CHEAP_TO_COPY = 1 << 14  # elements
 
 
 class Primitives(Gradients):
+    dense_types = (_Tracer,)
+
     def __init__(self) -> None:
         self._zero = self.fast_path("symbolic cotangents", _prove_zero) or jnp.zeros
 
@@ -57,7 +60,7 @@ class Primitives(Gradients):
         return _any_traced(jax.tree.leaves(x))
 
     def owns(self, x: Any, pullback: Gradients.Pullback | None) -> bool:
-        return isinstance(pullback, _Pullback) and _address(x) in pullback.fresh
+        return isinstance(pullback, _Pullback) and bool(pullback.fresh) and _address(x) in pullback.fresh
 
 
 class _Pullback:
@@ -87,9 +90,13 @@ class _Pullback:
 
 def _address(x: Any) -> int | None:
     """Of a large array on one device. A small one is quicker to copy than to look into."""
-    if isinstance(x, _Tracer) or not isinstance(x, jax.Array) or x.nbytes <= _CHEAP_TO_COPY:
+    if math.prod(getattr(x, "shape", ())) <= _CHEAP_TO_COPY or not _is_concrete(x):
         return None
     return int(x.unsafe_buffer_pointer()) if len(x.sharding.device_set) == 1 else None
+
+
+def _is_concrete(x: Any) -> bool:
+    return isinstance(x, jax.Array) and not isinstance(x, _Tracer)
 
 
 class _Site:
@@ -236,6 +243,17 @@ def _refuse_derivative(*arguments: Any, host: _Host) -> None:
     raise Gradients.second_derivative_error()
 
 
+def _save_under_checkpoint(
+    policy: Any, unknown: Sequence[bool], present: Sequence[bool], equation: Any
+) -> Any:
+    """jax.checkpoint would run the function again, and never notice that dropout drew a new mask."""
+    count = len(equation.outvars)
+    if not any(unknown):
+        return equation, None, [False] * count, [False] * count, []
+    needed = [x for x, has in zip(equation.invars, present, strict=True) if not has and isinstance(x, Var)]
+    return None, equation, [True] * count, [True] * count, needed
+
+
 def _lower(context: Any, *operands: Any, host: _Host) -> Any:
     """jax.pure_callback moves its arguments on XLA's threads, which hangs when it holds the only one."""
     emit = Gradients.fast_path("direct callbacks", _prove_emitter)
@@ -266,9 +284,8 @@ def _prove_emitter() -> Any:
 
 
 def _require_spare_thread() -> None:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     asked = os.environ.get("PJRT_NPROC") or os.environ.get("NPROC") or ""
-    if (int(asked) if asked.isdigit() else cores) < 2 and jax.default_backend() == "cpu":
+    if (int(asked) if asked.isdigit() else Gradients.cores()) < 2 and jax.default_backend() == "cpu":
         raise Gradients.error(
             "JAX has one CPU thread here, and its callback to the wrapped function could wait for that thread "
             "forever. Set the environment variable PJRT_NPROC=4 before JAX starts."
@@ -279,6 +296,7 @@ _host_call.def_impl(_run_now)
 _host_call.def_abstract_eval(_abstract)
 batching.primitive_batchers[_host_call] = _batch
 ad.primitive_jvps[_host_call] = _refuse_derivative
+partial_eval.partial_eval_jaxpr_custom_rules[_host_call] = _save_under_checkpoint
 mlir.register_lowering(_host_call, _lower, cacheable=False)
 
 

@@ -23,6 +23,8 @@ _grad_lock = threading.RLock()
 
 
 class Primitives(Gradients):
+    compiler_module = "paddle.jit"
+
     def vjp(
         self, fn: Callable[[Sequence[Any]], list[Any]], inputs: Sequence[Any], wanted: Sequence[bool]
     ) -> tuple[list[Any], Gradients.Pullback | None]:

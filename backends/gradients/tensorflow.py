@@ -1,5 +1,7 @@
 """Gradients for TensorFlow."""
 
+import os
+import threading
 from collections.abc import Callable, Sequence
 from itertools import compress
 from typing import Any
@@ -7,14 +9,19 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from interop import InteropError
 from interop.backend import Gradients, host_array
 
 _Backward = Callable[[Sequence[Any]], list[Any]]
 # It shows in TensorFlow's own error when XLA meets a graph that was traced earlier.
 _OP_NAME = "interop_wrap_cannot_be_compiled_by_XLA"
+_busy_threads: list[int] = []  # those of TensorFlow's pool that are in a callback
 
 
 class Primitives(Gradients):
+    compiler_module = "tensorflow"
+    dense_types = (tf.Tensor, tf.Variable)
+
     def __init__(self) -> None:
         self._is_watched, self._is_recording = self.fast_path("tape state", _prove_tape_state) or (
             lambda tensors: True,
@@ -24,6 +31,7 @@ class Primitives(Gradients):
     def vjp(
         self, fn: Callable[[Sequence[Any]], list[Any]], inputs: Sequence[Any], wanted: Sequence[bool]
     ) -> tuple[list[Any], Gradients.Pullback | None]:
+        _require_spare_thread()
         if not any(wanted):
             return fn(inputs), None
         sources = list(compress(inputs, wanted))
@@ -32,6 +40,7 @@ class Primitives(Gradients):
             outputs = [tf.convert_to_tensor(y) for y in fn(inputs)]
 
         def pullback(cotangents: Sequence[Any]) -> list[Any]:
+            _require_spare_thread()
             used = [c is not None and _is_inexact(y) for y, c in zip(outputs, cotangents, strict=True)]
             found = [None] * len(sources)
             if any(used):
@@ -47,7 +56,7 @@ class Primitives(Gradients):
         return outputs, pullback
 
     def custom_op(self, op: Gradients.Operation, inputs: Sequence[Any]) -> Sequence[Any]:
-        inputs = [_read(x) for x in inputs]
+        inputs = [tf.convert_to_tensor(x) for x in inputs]  # a tape sees a variable when it is read
         if not tf.executing_eagerly():
             return self._in_graph(op, inputs)
         if not self._is_recording():
@@ -56,8 +65,7 @@ class Primitives(Gradients):
         outputs, pullback = op.forward(inputs, wanted)
 
         def backward(cotangents: Sequence[Any]) -> list[Any]:
-            if pullback is None:  # no tape asked for this, so a ForwardAccumulator did
-                raise self.forward_mode_error()
+            assert pullback is not None  # a tape asks only if it watched an input
             if not tf.executing_eagerly():  # as in tape.jacobian
                 return _pull_in_graph(
                     lambda _, seeds: pullback(seeds, host=True), [], cotangents, inputs, wanted
@@ -102,14 +110,14 @@ class Primitives(Gradients):
 
     @staticmethod
     def shield(function: Callable[..., Any]) -> Callable[..., Any]:
-        return tf.autograph.experimental.do_not_convert(function)  # type: ignore[no-any-return]
+        def unconverted(*arguments: Any) -> Any:
+            try:
+                return function(*arguments)
+            except InteropError as error:
+                vars(error)["ag_pass_through"] = True  # or AutoGraph replaces it with its StagingError
+                raise
 
-
-def _read(x: Any) -> Any:
-    """A tape sees a variable when it is read."""
-    if isinstance(x, tf.RaggedTensor):
-        raise Gradients.unsupported("ragged tensors", "Pass x.to_tensor(), or x.values and x.row_splits.")
-    return tf.convert_to_tensor(x)
+        return tf.autograph.experimental.do_not_convert(unconverted)  # type: ignore[no-any-return]
 
 
 def _unless_zero(cotangents: Sequence[Any]) -> Sequence[Any]:
@@ -130,9 +138,12 @@ def _attach(outputs: Sequence[Any], inputs: Sequence[Any], backward: _Backward) 
     receives = [x is not None and _is_inexact(x) for x in inputs]
     if not (any(carries) and any(receives)):
         return list(outputs)
-    carried = list(compress(outputs, carries))
+    carried, attached = list(compress(outputs, carries)), None
 
     def gradient(*cotangents: Any) -> list[Any]:
+        # Only forward mode asks this early. In a graph it would go on to give zeros.
+        if attached is None:
+            raise Gradients.forward_mode_error()
         given = (None if c is None else tf.convert_to_tensor(c) for c in cotangents)
         found = backward([next(given) if flag else None for flag in carries])
         return list(compress(found, receives))
@@ -179,8 +190,16 @@ def _callback(
     run: Callable[[Sequence[Any]], list[Any]], inputs: list[Any], forms: list[Any], *, stateful: bool = True
 ) -> list[Any]:
     """Runs Python in a graph, out of sight of any tape."""
+
+    def on_host(*arrays: Any) -> list[Any]:
+        _busy_threads.append(threading.get_ident())
+        try:
+            return run([np.asarray(x) for x in arrays])
+        finally:
+            _busy_threads.remove(threading.get_ident())
+
     results = tf.numpy_function(
-        lambda *arrays: run([np.asarray(x) for x in arrays]),
+        on_host,
         [tf.stop_gradient(x) for x in inputs],
         [tf.as_dtype(dtype) for dtype, _ in forms],
         stateful=stateful,
@@ -189,6 +208,24 @@ def _callback(
     for result, (_, shape) in zip(results, forms, strict=True):
         result.set_shape(shape)
     return [tf.stop_gradient(result) for result in results]
+
+
+def _require_spare_thread() -> None:
+    """A tf.function that is called from a callback needs another thread of the same pool."""
+    if threading.get_ident() not in _busy_threads:
+        return
+    asked = os.environ.get("TF_NUM_INTEROP_THREADS", "")
+    threads = (
+        tf.config.threading.get_inter_op_parallelism_threads()
+        or (int(asked) if asked.isdigit() else 0)
+        or Gradients.cores()
+    )
+    if 0 < threads <= len(_busy_threads):
+        raise Gradients.error(
+            f"A tf.function reached TensorFlow again through wrapped functions, with all {threads} of its "
+            "inter-op threads waiting, so it could hang. Allow more before TensorFlow starts: set "
+            f"TF_NUM_INTEROP_THREADS={threads + 3}, or call tf.config.threading.set_inter_op_parallelism_threads."
+        )
 
 
 def _is_inexact(x: Any) -> bool:

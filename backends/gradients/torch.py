@@ -1,7 +1,5 @@
 """Gradients for PyTorch."""
 
-import functools
-import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -16,6 +14,8 @@ _CHEAP_TO_CLONE = 1 << 16  # bytes
 
 
 class Primitives(Gradients):
+    compiler_module = "torch._dynamo"  # it takes seconds to import, so that is left to its users
+
     def __init__(self) -> None:
         self._transforming = self.fast_path("transform state", _prove_transform_state)
         self.keeps_graph = self.fast_path("graph retention", _prove_retention) or (lambda: True)
@@ -82,18 +82,7 @@ class Primitives(Gradients):
 
     @staticmethod
     def shield(function: Callable[..., Any]) -> Callable[..., Any]:
-        disabled: list[Callable[..., Any]] = []
-
-        @functools.wraps(function)
-        def outside_dynamo(*args: Any) -> Any:
-            # torch.compiler.disable imports the compiler, which takes seconds.
-            if "torch._dynamo" not in sys.modules:
-                return function(*args)
-            if not disabled:
-                disabled.append(torch.compiler.disable(function))
-            return disabled[0](*args)
-
-        return outside_dynamo
+        return torch.compiler.disable(function)  # type: ignore[no-any-return]
 
 
 class _Step:

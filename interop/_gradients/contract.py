@@ -1,5 +1,6 @@
 """What a backend implements to take part in interop.wrap."""
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol, TypeAlias, TypeVar
@@ -62,6 +63,11 @@ class Gradients(ABC):
     ForeignPullback: TypeAlias = ForeignPullback
     Staged: TypeAlias = Staged
 
+    # The module of a compiler that rewrites Python code. `shield` is used once that has been imported.
+    compiler_module = ""
+    # Types that are always dense, such as tracers, which then need not be described.
+    dense_types: tuple[type, ...] = ()
+
     @abstractmethod
     def vjp(
         self, fn: Callable[[Sequence[Any]], list[Any]], inputs: Sequence[Any], wanted: Sequence[bool]
@@ -96,13 +102,18 @@ class Gradients(ABC):
 
     @staticmethod
     def shield(function: Callable[..., Any]) -> Callable[..., Any]:
-        """`function`, hidden from a compiler that rewrites Python code. It must not start the framework."""
+        """`function`, hidden from the compiler. It must not start the framework."""
         return function
 
     @staticmethod
     def fast_path(name: str, prove: Callable[[], T | None]) -> T | None:
         """As Backend.fast_path."""
         return Backend().fast_path(name, prove)
+
+    @staticmethod
+    def cores() -> int:
+        """How many the process may use, which is the default size of a framework's thread pool."""
+        return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
     @staticmethod
     def error(message: str) -> InteropError:

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from interop._convert import describe, source_of
+from interop._convert import describe
 from interop._core import Route, to
-from interop._errors import InteropBufferError, InteropError
+from interop._errors import InteropBufferError
 from interop._gradients.contract import Gradients, Pullback
 from interop._registry import route_of_type
 
@@ -20,6 +20,7 @@ class Side:
     def __init__(self, route: Route) -> None:
         self.route, self.name, self.backend = route, route.name, route.backend
         self.gradients: Gradients | None = route.backend.gradients()
+        self.dense_types = self.gradients.dense_types if self.gradients else ()
         memory = route.backend.capabilities.memory
         self.immutable, self.ignores_read_only = memory == "immutable", memory == "writable"
 
@@ -33,10 +34,11 @@ class Side:
         return name
 
     def is_dense(self, x: Any) -> bool:
-        try:
-            return self.backend.is_plain(x) or describe(x, self.route).layout == "dense"
-        except InteropError:
-            return True  # a traced tensor of unknown rank, or one whose conversion will say what is wrong
+        return (
+            self.backend.is_plain(x)
+            or isinstance(x, self.dense_types)
+            or describe(x, self.route).layout == "dense"
+        )
 
     def take(self, x: Any, dtype: str | None = None, *, copy: bool = False) -> Any:
         """`x` for the callee. A framework that could write to it gets a copy."""
@@ -73,8 +75,6 @@ def give_back(
     """
     alone = _references(tensors, index) <= _ONLY_IN_LIST
     x = tensors[index]
-    if source_of(x) is not callee.route:
-        return to(x, caller.name, dtype=dtype, copy=True)
     if callee.immutable and not caller.ignores_read_only:
         return to(x, caller.name, dtype=dtype)
     if not (alone and callee.gradients and callee.gradients.owns(x, pullback)):

@@ -31,7 +31,7 @@ def _call(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
     return fill(call.results, outputs)
 
 
-_entry = Shielded(_call)
+_shielded_call = Shielded(_call)
 
 
 @overload
@@ -84,13 +84,13 @@ def _require_callable(fn: Any) -> AnyFunction:
 
 
 def _wrapper(function: Function) -> AnyFunction:
-    _entry.update()
-
-    # The attributes are the shields' marks. Those of a compiled function or a module would mislead.
+    # Not its attributes: those of a compiled function or a module would mislead a compiler.
     @functools.wraps(function.fn, updated=())
-    @functools.wraps(_entry.function, assigned=())
     def wrapped(*args: Any, **kwargs: Any) -> Any:
-        _entry.update()
-        return _entry.function(function, args, kwargs)
+        with _shielded_call as call:
+            return call(function, args, kwargs)
 
+    if wrapped.__name__ == "<lambda>":  # a source rewriter would search this file for one
+        wrapped.__name__ = "wrapped"
+    _shielded_call.mark(wrapped)
     return wrapped

@@ -297,3 +297,16 @@ def test_tensorflow_modes_that_are_refused(source, target):
         tf.function(forward_mode, autograph=False)(x)
     with pytest.raises(interop.InteropError, match="XLA .* jit_compile=False"):
         tf.function(wrapped, jit_compile=True)(x)
+
+
+@into_torch
+@from_jax
+def test_dropout_under_jax_checkpoint_and_vmap(source, target):
+    import jax
+    import torch
+
+    dropout = interop.wrap(lambda x: torch.dropout(x, 0.5, True), "torch", out=like)
+    ones = source.make(np.ones((20, 16), np.float32))
+    for fn in (jax.checkpoint(dropout), jax.jit(jax.vmap(jax.checkpoint(dropout)))):
+        y, pull = jax.vjp(fn, ones)
+        assert_array_equal(pull(ones)[0], y)

@@ -1,0 +1,145 @@
+"""What needs a process of its own: leaks, one core, and compilers that are imported late."""
+
+import os
+import sys
+import threading
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from leak_check import growth_per_step
+from numpy.testing import assert_array_equal
+
+import interop
+from interop.testing.gradient_kits import differentiates, gradient_kit
+from interop.testing.isolation import run_isolated
+
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc, or pins the process to a core")
+
+
+@on_linux
+@pytest.mark.needs("torch", "jax")
+def test_nothing_leaks(kits):
+    size = 16_384
+    growth = growth_per_step(100, size, [kit.name for kit in kits if differentiates(kit)])
+    assert len(growth) >= 6
+    # A quarter of one tensor, and less than the objects of one call.
+    assert {case: rate for case, rate in growth.items() if rate[0] > size or rate[1] > 3} == {}
+
+
+@pytest.mark.needs("torch", "jax")
+@pytest.mark.skipif(os.environ.get("INTEROP_PUBLIC_ROUTES") == "1", reason="only a private call tells when")
+def test_a_kept_loss_does_not_keep_the_residuals():
+    import jax
+    import torch
+
+    residuals = []
+
+    def forward(x):
+        residual = x * 2
+        residuals.append(weakref.ref(residual))
+        return x * x, residual
+
+    square = jax.custom_vjp(lambda x: x * x)
+    square.defvjp(forward, lambda residual, seed: (residual * seed,))
+    loss = interop.wrap(square, "jax")(torch.ones(2, requires_grad=True)).sum()
+    assert residuals[0]() is not None
+    loss.backward()
+    assert residuals[0]() is None
+
+
+@pytest.mark.among(lambda source, target: source.name == "torch" and differentiates(target))
+def test_threads(source, target):
+    wrapped, barrier = interop.wrap(lambda x: [x * x], target.name), threading.Barrier(3, timeout=60)
+
+    def work(value):
+        x = np.full(3, value, np.float32)
+        barrier.wait()
+        return [gradient_kit(source).evaluate(wrapped, [x], [x])[1][0] for _ in range(20)]
+
+    with ThreadPoolExecutor(3) as pool:
+        for value, gradients in enumerate(pool.map(work, range(3))):
+            assert_array_equal(gradients, 2 * value**2)
+
+
+ONE_CORE = """
+import os
+os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+for name in ("PJRT_NPROC", "NPROC", "TF_NUM_INTEROP_THREADS"):
+    os.environ.pop(name, None)
+import interop
+
+def wrap(fn, backend):
+    return interop.wrap(fn, backend, out=lambda x: x)
+
+square = wrap(lambda x: x * x, "torch")
+"""
+
+
+@on_linux
+@pytest.mark.needs("torch", "jax")
+def test_jax_on_one_core():
+    code = """
+import jax, jax.numpy as jnp
+
+def gradient():
+    return jax.jit(jax.grad(lambda x: square(x @ x / 300).sum()))(jnp.ones((300, 300)))[0, 0].item()
+
+os.environ["INTEROP_PUBLIC_ROUTES"] = "0"
+print(round(gradient()))
+os.environ["INTEROP_PUBLIC_ROUTES"] = "1"
+try:
+    gradient()
+except interop.InteropError as error:
+    print(error)
+"""
+    value, advice = run_isolated(ONE_CORE + code).splitlines()
+    assert value == "4"
+    assert "PJRT_NPROC=4" in advice
+
+
+@on_linux
+@pytest.mark.needs("torch", "tensorflow")
+def test_tensorflow_on_one_core_imported_after_wrapping():
+    code = """
+import tensorflow as tf
+
+x = tf.ones((300, 300))
+with tf.GradientTape() as tape:
+    tape.watch(x)
+    y = tf.function(square)(x @ x / 300)
+print(round(float(tape.gradient(y, x)[0, 0])))
+try:
+    tf.function(wrap(wrap(tf.function(lambda x: x @ x + tf.sin(x) @ x), "tensorflow"), "torch"))(x)
+except tf.errors.OpError as error:
+    print("TF_NUM_INTEROP_THREADS=4" in str(error))
+"""
+    assert run_isolated(ONE_CORE + code).split() == ["4", "True"]
+
+
+@pytest.mark.needs("torch", "jax")
+def test_torch_compile_is_right_and_silent():
+    code = """
+        import logging, sys, warnings
+        import jax.numpy as jnp
+        import interop
+
+        # More functions than torch will recompile one frame for, wrapped before torch is imported.
+        functions = [interop.wrap(lambda x, n=n: {"y": jnp.sin(x) * n}, "jax") for n in range(10)]
+        import torch
+        import torch._dynamo
+
+        logging.getLogger("torch._dynamo").addHandler(logging.StreamHandler(sys.stdout))
+        warnings.showwarning = lambda message, *details: print(message)
+        for n, fn in enumerate(functions):
+            x = torch.ones([2] * (n % 5), requires_grad=True)
+            if n < 2:
+                model = torch.compile(lambda x: fn(x * 2)["y"] * 3, backend="aot_eager")
+            else:
+                model = lambda x: torch.compile(fn, backend="eager")(x * 2)["y"] * 3
+            model(x).sum().backward()
+            torch.testing.assert_close(x.grad, 6 * n * torch.cos(x.detach() * 2))
+        print("done")
+    """
+    assert run_isolated(code).strip() == "done"
