@@ -26,7 +26,6 @@ from interop.backend import (
     device_name,
     dtype_error,
     host_array,
-    split_device,
     traced_error,
 )
 
@@ -34,7 +33,7 @@ _DTYPES = frozenset(name for name in ALL_DTYPES if hasattr(jnp, name))
 _KNOWN_DTYPES = frozenset(map(jnp.dtype, _DTYPES))
 _SPARSE_LAYOUTS = {"BCOO": "coo", "BCSR": "csr", "COO": "coo", "CSR": "csr", "CSC": "csc"}
 _X64_REMEDY = 'turn on 64-bit types with jax.config.update("jax_enable_x64", True)'
-_from_capsule = Buffer.from_capsule
+_from_capsule, _SingleDevice = Buffer.from_capsule, jax.sharding.SingleDeviceSharding
 
 
 class Adapter(Backend):
@@ -57,17 +56,19 @@ class Adapter(Backend):
         self._array_type: Any
         self._to_capsule: Any
         self._array_type, self._to_capsule = self.fast_path("capsule export", _prove_export) or (None, None)
-        self._from_capsule = self.fast_path("capsule import", _prove_import)
+        self._from_capsule: Any = self.fast_path("capsule import", _prove_import)
+        cpus = jax.local_devices(backend="cpu") if self._from_capsule else ()
+        self._direct_devices = {_name(device): device for device in cpus}
 
     def export(self, x: Any, streams: Streams) -> Buffer | Deferred | Sparse:
-        if type(x) is self._array_type and x.is_fully_replicated:
-            try:
-                # Never x itself: x.delete() aborts the process while x is exported.
-                replica = x.addressable_data(0)
-                if replica.platform() == "cpu":
-                    return _from_capsule(self._to_capsule(replica), True)
-            except (RuntimeError, ValueError, TypeError):
-                pass  # deleted, or of an odd dtype
+        if type(x) is self._array_type and type(x.sharding) is _SingleDevice and not x.is_deleted():
+            # Never x itself: x.delete() aborts the process while x is exported.
+            twin = x._fully_replicated_shard()
+            if twin.platform() == "cpu":
+                try:
+                    return _from_capsule(self._to_capsule(twin), True)
+                except (RuntimeError, ValueError, TypeError):
+                    pass  # an odd dtype, which is named below
         return self._export_unusual(x, streams)
 
     def _export_unusual(self, x: Any, streams: Streams) -> Buffer | Deferred | Sparse:
@@ -95,13 +96,11 @@ class Adapter(Backend):
         return _from_capsule(replica.__dlpack__(stream=stream), True)  # with None, this waits for the data
 
     def import_dense(self, buffer: Buffer) -> Any:
-        device = _devices()[buffer.device]
-        if self._from_capsule and device.platform == "cpu":
+        device = self._direct_devices.get(buffer.device)
+        if device is not None:
             return buffer.feed(self._from_capsule, device, None, False)
         with jax.ensure_compile_time_eval():
-            return jax.dlpack.from_dlpack(
-                buffer.view(device=f"{split_device(buffer.device)[0]}:{_ordinal(device)}")
-            )
+            return jax.dlpack.from_dlpack(buffer)
 
     def describe(self, x: Any) -> Spec:
         layout = _SPARSE_LAYOUTS[_sparse_kind(x)] if _is_sparse(x) else "dense"
@@ -183,13 +182,9 @@ def _primitives() -> Any:
     return Primitives()
 
 
-def _ordinal(device: Any) -> int:
-    return int(device.local_hardware_id or 0)
-
-
 def _name(device: Any) -> str:
     kind = "cuda" if device.platform == "gpu" and "rocm" not in str(device).lower() else device.platform
-    return device_name(kind, _ordinal(device))
+    return device_name(kind, device.local_hardware_id)
 
 
 @functools.cache
@@ -208,7 +203,7 @@ def _prove_export() -> tuple[type, Callable[[Any], Any]] | None:
 
     with jax.ensure_compile_time_eval():
         array = jax.dlpack.from_dlpack(_sample())
-    exported = _from_capsule(_jax.buffer_to_dlpack_managed_tensor(array))
+    exported = _from_capsule(_jax.buffer_to_dlpack_managed_tensor(array._fully_replicated_shard()))
     right = array.platform() == "cpu" and exported.address == array.unsafe_buffer_pointer()
     return (type(array), _jax.buffer_to_dlpack_managed_tensor) if right else None
 

@@ -33,6 +33,7 @@ _DTYPES = STANDARD_DTYPES | {"bfloat16"} | _FLOAT8
 _DTYPE_NUMBERS = frozenset(tf.as_dtype(name).as_datatype_enum for name in _DTYPES)
 _FIRST_CPU = "/job:localhost/replica:0/task:0/device:CPU:0"
 _EagerTensor = tf.__internal__.EagerTensor
+_from_capsule = tf.experimental.dlpack.from_dlpack
 _from_numpy, _ndarray = Buffer.from_numpy, np.ndarray
 
 
@@ -50,13 +51,13 @@ class Adapter(Backend):
     def __init__(self) -> None:
         self._dtype_number: Callable[[Any], int]
         self._view: Callable[[Any], Any]
+        self._context: Any
+        self._import: Any
         self._dtype_number, self._view = self.fast_path("tensor accessors", _prove_accessors) or (
             lambda x: x.dtype.as_datatype_enum,
             _EagerTensor.__array__,
         )
-        self._from_capsule = (
-            self.fast_path("capsule import", _prove_import) or tf.experimental.dlpack.from_dlpack
-        )
+        self._context, self._import = self.fast_path("capsule import", _prove_import) or (None, None)
 
     def export(self, x: Any, streams: Streams) -> Buffer | Deferred | Sparse:
         # Not DLPack: this route waits for a pending result without the GIL, and knows float8.
@@ -90,13 +91,16 @@ class Adapter(Backend):
 
     def import_dense(self, buffer: Buffer) -> Any:
         if buffer.device == "cpu" and buffer.dtype not in _FLOAT8:
-            return buffer.feed(self._from_capsule)
+            # Looked up each time, since TensorFlow can replace its context.
+            context = self._context and self._context._context
+            handle = context and context._context_handle
+            return buffer.feed(self._import, handle) if handle else buffer.feed(_from_capsule)
         place = _logical_name(buffer.device)
         if buffer.device.startswith("cuda"):
-            return buffer.view(device=f"cuda:{place.rpartition(':')[2]}").feed(self._from_capsule)
+            return buffer.view(device=f"cuda:{place.rpartition(':')[2]}").feed(_from_capsule)
         host = buffer.view(device="cpu")
         with tf.init_scope(), tf.device(place):
-            return tf.identity(host.to_numpy() if buffer.dtype in _FLOAT8 else host.feed(self._from_capsule))
+            return tf.identity(host.to_numpy() if buffer.dtype in _FLOAT8 else host.feed(_from_capsule))
 
     def describe(self, x: Any) -> Spec:
         if isinstance(x, tf.RaggedTensor):
@@ -185,23 +189,18 @@ def _sample() -> Buffer:
 
 def _prove_accessors() -> tuple[Callable[[Any], int], Callable[[Any], Any]] | None:
     number, view, buffer = _EagerTensor._datatype_enum, _EagerTensor._numpy_internal, _sample()
-    tensor = buffer.feed(tf.experimental.dlpack.from_dlpack)
+    tensor = buffer.feed(_from_capsule)
     right = number(tensor) == tf.int32.as_datatype_enum and view(tensor).ctypes.data == buffer.address
     return (number, view) if right else None
 
 
-def _prove_import() -> Callable[[Any], Any] | None:
+def _prove_import() -> tuple[Any, Callable[[Any, Any], Any]] | None:
     from tensorflow.python import pywrap_tfe
     from tensorflow.python.eager import context
 
-    direct, public = pywrap_tfe.TFE_FromDlpackCapsule, tf.experimental.dlpack.from_dlpack
-
-    def from_capsule(capsule: Any) -> Any:
-        handle = context._context and context._context._context_handle
-        return direct(capsule, handle) if handle else public(capsule)
-
-    _sample().feed(public)
-    return from_capsule if np.asarray(_sample().feed(from_capsule)).tolist() == [1, 2] else None
+    _sample().feed(_from_capsule)  # which starts the context
+    tensor = _sample().feed(pywrap_tfe.TFE_FromDlpackCapsule, context._context._context_handle)
+    return (context, pywrap_tfe.TFE_FromDlpackCapsule) if tensor.numpy().tolist() == [1, 2] else None
 
 
 def _from_dlpack(x: Any) -> Buffer:

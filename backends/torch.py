@@ -58,32 +58,33 @@ class Adapter(Backend):
     def __init__(self) -> None:
         self._has_cuda = torch.backends.cuda.is_built()
         self._is_tracing = self.fast_path("tracer state", _prove_tracer_state) or torch.jit.is_tracing
-        self._exchange = self.fast_path("C exchange API", _prove_exchange)
-        if self._exchange:
-            self.import_dense = self._exchange.import_dense  # type: ignore[method-assign]
+        exchange = self.fast_path("C exchange API", _prove_exchange)
+        self._borrow = exchange.borrow if exchange else _borrow_by_capsule
+        if exchange:
+            self.import_dense = exchange.import_dense  # type: ignore[method-assign]
 
     def export(self, x: Any, streams: Streams) -> Buffer | Deferred | Sparse:
         cls = type(x)
         if (cls is _Tensor or cls is _Parameter) and x.is_cpu and not (x.is_neg() or self._is_tracing()):
             try:
-                buffer = self._export_host(x)
+                storage = x.untyped_storage()
+                if storage.resizable() or self._has_cuda:
+                    buffer = self._export_host(x, storage)
+                else:
+                    buffer = self._borrow(x, storage)
             except (RuntimeError, BufferError, TypeError):
                 pass  # sorted out below
             else:
-                if buffer.dtype[0] != "c" or not x.is_conj():
+                if buffer.itemsize < 8 or not x.is_conj():
                     return buffer
         return self._export_unusual(x, streams)
 
-    def _export_host(self, x: Any) -> Buffer:
-        # The storage is what is held: `x.data = ...` and module.double() give x another one.
-        storage = x.untyped_storage()
+    def _export_host(self, x: Any, storage: Any) -> Buffer:
+        """The storage is what is held, since `x.data = ...` and module.double() give x another one."""
         resizable = storage.resizable()
         # Asked first, since this also gives a copy-on-write tensor its own memory.
         end = resizable and storage.data_ptr() + storage.nbytes()
-        if self._exchange:
-            buffer = self._exchange.borrow(x, storage)
-        else:
-            buffer = Buffer.from_capsule(dlpack.to_dlpack(x.detach()))
+        buffer = self._borrow(x, storage)
         if resizable:
             if buffer.end_address > end and buffer.nbytes:
                 raise InteropBufferError(
@@ -109,7 +110,7 @@ class Adapter(Backend):
             reason = "torch has not yet applied its conjugation, negation or zeros"
             return Deferred(reason, found, lambda: self.copy(x, found.device, found.dtype))
         if x.is_cpu:
-            return self._export_host(x)
+            return self._export_host(x, x.untyped_storage())
         if not x.is_cuda or torch.version.hip:
             return Deferred(f"it is on {x.device}", found, lambda: self.copy(x, "cpu", found.dtype))
         stream = streams(found.device)
@@ -198,6 +199,10 @@ def _prove_exchange() -> Exchange | None:
     exchange, sample = Exchange(_Tensor), torch.arange(3, device="cpu")[1:]
     back = exchange.import_dense(exchange.borrow(sample, sample))
     return exchange if back.data_ptr() == sample.data_ptr() and back.tolist() == [1, 2] else None
+
+
+def _borrow_by_capsule(x: Any, storage: Any) -> Buffer:
+    return Buffer.from_capsule(dlpack.to_dlpack(x.detach()))
 
 
 def _prove_tracer_state() -> Any:

@@ -1,5 +1,6 @@
 """Timing and reporting, common to the benchmarks."""
 
+import ctypes
 import gc
 import statistics
 import timeit
@@ -37,6 +38,7 @@ def resident_bytes() -> int:
 def peak_extra_bytes(work: Work) -> int:
     """How far resident memory rises during a call, its result included. Linux only."""
     gc.collect()
+    ctypes.CDLL(None).malloc_trim(0)  # or freed pages that are still resident would hide new use
     Path("/proc/self/clear_refs").write_text("5")  # resets this process's high-water mark
     before = resident_bytes()
     result = work()

@@ -13,10 +13,8 @@ except ModuleNotFoundError as error:
         "(it needs a C compiler), or install a wheel and run Python from outside the checkout."
     ) from error
 
-from interop._convert import explain, spec
 from interop._errors import InteropError, PrecisionWarning
 from interop._registry import available, backend_of, register
-from interop._spec import Plan, Spec
 
 __version__ = "0.1.0"
 __all__ = [
@@ -44,16 +42,19 @@ __all__ = [
 
 # Imported on first use, so that `import interop` stays light.
 _LAZY = {
+    **dict.fromkeys(("explain", "spec"), "interop._convert"),
+    **dict.fromkeys(("Plan", "Spec"), "interop._spec"),
+    **dict.fromkeys(("stack", "unstack"), "interop._stack"),
     "batches": "interop._batches",
-    "stack": "interop._stack",
-    "unstack": "interop._stack",
     "wrap": "interop._gradients",
     **dict.fromkeys(("save", "load", "dumps", "loads", "pack", "unpack"), "interop._storage"),
 }
 
 if TYPE_CHECKING:
     from interop._batches import batches
+    from interop._convert import explain, spec
     from interop._gradients import wrap
+    from interop._spec import Plan, Spec
     from interop._stack import stack, unstack
     from interop._storage import dumps, load, loads, pack, save, unpack
 else:

@@ -1,15 +1,19 @@
 """Casts on the host. Every pair of frameworks uses these, so all get the same values."""
 
+import threading
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from interop._core import Buffer, allocate
+from interop._core import Buffer, allocate, threads_for
 from interop._dtypes import STANDARD_DTYPES
 from interop._errors import InteropOverflowError, warn_precision
 
 Array = np.ndarray[Any, Any]
 _BLOCK_ITEMS = 1 << 16
+_BLOCK_BYTES = 1 << 21
 
 
 def cast_into(out: Array, values: Array) -> None:
@@ -80,11 +84,54 @@ def narrow_into(out: Array, values: Array, remedy: str) -> None:
         ) from None
 
 
+def _in_blocks(work: Callable[[Array, Array], None], out: Array, values: Array) -> None:
+    """Applies `work` to pieces that stay in cache, on as many threads as a plain copy would use."""
+    if values.nbytes <= _BLOCK_BYTES:
+        work(out, values)
+        return
+    out, values = (
+        (out.reshape(-1), values.reshape(-1))
+        if values.flags.c_contiguous
+        else (out.squeeze(), values.squeeze())
+    )
+    rows = max(1, _BLOCK_BYTES // values[:1].nbytes)
+    # NumPy is slow across a transposition, so such pieces first go through the tiled copy, if they are small.
+    tiled = abs(values.strides[-1]) > min(map(abs, values.strides)) and max(rows, 32) * 32 <= len(values)
+    starts = range(0, len(values), max(rows, 32) if tiled else rows)
+    errors: list[Exception] = []
+
+    def run(share: range) -> None:
+        try:
+            for start in share:
+                piece = values[start : start + starts.step]
+                work(
+                    out[start : start + starts.step],
+                    Buffer.from_numpy(piece)._copy().to_numpy() if tiled else piece,
+                )
+        except Exception as error:
+            errors.append(error)
+
+    count = threads_for(values.nbytes // 4)
+    own, *others = (starts[len(starts) * n // count : len(starts) * (n + 1) // count] for n in range(count))
+    helpers = []
+    for share in others:
+        try:
+            helper = threading.Thread(target=run, args=(share,))
+            helper.start()
+            helpers.append(helper)
+        except RuntimeError:  # no thread is to be had, as while the interpreter exits
+            run(share)
+    run(own)
+    for helper in helpers:
+        helper.join()
+    if errors:
+        raise errors[0]
+
+
 def cast(buffer: Buffer, dtype: str, remedy: str | None) -> Buffer:
     """A new Buffer of `dtype`. With a `remedy`, the cast is a narrowing that nobody asked for."""
     out = allocate(buffer.shape, dtype)
-    if remedy is None:
-        cast_into(out.to_numpy(), buffer.to_numpy())
-    else:
-        narrow_into(out.to_numpy(), buffer.to_numpy(), remedy)
+    _in_blocks(
+        partial(narrow_into, remedy=remedy) if remedy else cast_into, out.to_numpy(), buffer.to_numpy()
+    )
     return out

@@ -1,6 +1,5 @@
 """Sorts any input into tensors, containers and plain values, and finds the plan for a tensor."""
 
-import sys
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, TypeVar
@@ -172,6 +171,3 @@ def explain(
         return _explain_tensor(leaf, source, _leaf_request(leaf, source, request)) if source else leaf
 
     return _core.map_leaves(explain_leaf, x, once=True)
-
-
-_core.connect(sys.modules[__name__])

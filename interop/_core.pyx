@@ -3,6 +3,7 @@
 
 import atexit
 import gc
+import importlib
 import os
 from mmap import mmap
 

@@ -5,11 +5,10 @@ import importlib.util
 import sys
 import threading
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from interop._contract import Backend
 from interop._core import Route, caches
 from interop._errors import (
     InteropError,
@@ -19,6 +18,9 @@ from interop._errors import (
     missing_package,
     summary,
 )
+
+if TYPE_CHECKING:
+    from interop._contract import Backend
 
 ENTRY_POINT_GROUP = "interop.backends"
 _CACHED_TYPES = 1024  # a bound, since classes can be made in a loop
@@ -111,6 +113,8 @@ def _is_installed(entry: Entry) -> bool:
 
 
 def _make_route(backend: Any) -> Route:
+    from interop._contract import Backend
+
     if isinstance(backend, type) and issubclass(backend, Backend):
         backend = backend()
     if not isinstance(backend, Backend):
@@ -277,7 +281,7 @@ def backend_of(x: object) -> str | None:
     return owner.name if owner else None
 
 
-def register(backend: Backend | type[Backend]) -> None:
+def register(backend: "Backend | type[Backend]") -> None:
     """Adds a backend. Its name, its aliases and its tensor types must not be taken."""
     route = _make_route(backend)
     aliases = tuple(alias.lower() for alias in route.backend.aliases)

@@ -69,3 +69,9 @@ def test_threads_respect_the_environment_and_affinity(monkeypatch):
             assert threads_for(1 << 30) == 1
         finally:
             os.sched_setaffinity(0, cores)
+
+
+def test_casts_in_blocks():
+    x = random_bits("int64", (2051, 2053))
+    for view in (x, x.T, x[None, ::-1], x.reshape(7, 293, -1).transpose(2, 0, 1)):
+        assert_same(to(view, "numpy", dtype="float32"), view.astype("float32"))

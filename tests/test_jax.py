@@ -25,6 +25,14 @@ def test_values_that_do_not_fit_name_the_switch(call, values):
         call(values, "jax")
 
 
+@pytest.mark.parametrize("value", [2**40, 1e300])
+def test_one_value_in_millions_is_found(value):
+    x = np.zeros(1 << 22, type(value))
+    x[-1] = value
+    with pytest.raises(InteropError, match="jax_enable_x64"):
+        to(x, "jax")
+
+
 def test_narrowing(jax):
     assert to([-(2**31), 2**31 - 1], "jax").tolist() == [-(2**31), 2**31 - 1]
     with pytest.warns(PrecisionWarning) as caught:

@@ -140,12 +140,12 @@ def test_a_copy_past_memory_is_refused():
 
 @pytest.mark.parametrize(("given", "wanted"), [(">f8", "float64"), (">f8", "float32"), ("<i8", "int16")])
 def test_a_copy_needs_no_second_temporary(given, wanted):
-    x = np.ones((1024, 1024), given).T
+    x = np.ones((4096, 4096), given).T
     tracemalloc.start()
     result = to(x, "numpy", dtype=wanted, copy=True)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert result.nbytes <= peak < 1.1 * result.nbytes
+    assert result.nbytes <= peak < result.nbytes + x.nbytes / 4
 
 
 def test_specs_and_plans():

@@ -98,8 +98,11 @@ def test_shared_storage_cannot_grow_but_copied_storage_can(torch, dtype, needs_g
     assert result.tolist() == [1] * 4
 
 
-def test_a_copy_on_write_tensor_gets_its_own_memory(torch):
+@pytest.mark.parametrize("resizable", [True, False])
+def test_a_copy_on_write_tensor_gets_its_own_memory(torch, resizable):
     original = torch.ones(4)
+    if not resizable:
+        original.numpy()
     lazy = torch._lazy_clone(original)
     to(lazy, "numpy")[:] = 5
     assert (original.tolist(), lazy.tolist()) == ([1] * 4, [5] * 4)

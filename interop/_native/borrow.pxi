@@ -92,7 +92,8 @@ cdef void drop_tensor(Buffer buffer) noexcept:
     if legacy == NULL and versioned == NULL:
         return
     buffer.legacy, buffer.versioned = NULL, NULL
-    if buffer.release_later:
+    # Only a tensor that we imported by a claim could re-enter the consumer's lock as it dies.
+    if buffer.release_later and claimed_addresses:
         later = <Return*>malloc(sizeof(Return))
     if later == NULL:
         call_deleter(legacy, versioned)

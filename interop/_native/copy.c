@@ -7,7 +7,6 @@
 
 #define MAX_AXES 64 /* axes longer than 1; more could not fit in an int64 count */
 #define STAGE_BYTES (64 << 10)
-#define SWAP_RUN_BYTES (64 << 10)
 #define RUN_BYTES (2 << 20)
 
 typedef struct { int64_t extent, in, out; } Axis;
@@ -20,53 +19,61 @@ typedef struct {
     int64_t size, tile_rows, tile_columns, row_tiles, column_tiles;
 } Copy;
 
-#define REVERSE_EACH(Type, reverse)                         \
-    for (int64_t i = 0; i < bytes; i += sizeof(Type)) {     \
-        Type item;                                          \
-        memcpy(&item, data + i, sizeof item);               \
-        item = reverse(item);                               \
-        memcpy(data + i, &item, sizeof item);               \
+#define REVERSE_EACH(Type, reverse)                     \
+    for (int64_t i = 0; i < bytes; i += sizeof(Type)) { \
+        Type item;                                      \
+        memcpy(&item, in + i, sizeof item);             \
+        item = reverse(item);                           \
+        memcpy(out + i, &item, sizeof item);            \
     }
 
-static void swap_bytes(char *data, int64_t bytes, int group) {
+/* `in` may be `out`. */
+ALWAYS_INLINE void swap_bytes(char *out, const char *in, int64_t bytes, int group) {
     if (group == 2) REVERSE_EACH(uint16_t, __builtin_bswap16)
     if (group == 4) REVERSE_EACH(uint32_t, __builtin_bswap32)
     if (group == 8) REVERSE_EACH(uint64_t, __builtin_bswap64)
 }
 
 ALWAYS_INLINE void copy_tile_of(const Copy *copy, char *out, const char *in, int64_t rows,
-                                int64_t columns, int size) {
-    int64_t out_stride = copy->rows.out, width = columns * size;
+                                int64_t columns, char *stage, int size) {
+    int64_t out_stride = copy->rows.out, step = copy->columns.in, width = columns * size;
     if (copy->rows.in != size) {
-        move_items(out, out_stride, in, copy->rows.in, copy->columns.in, rows, columns, size);
-    } else if (out_stride == width || rows < 16) {
-        transpose_tile(out, out_stride, in, copy->columns.in, rows, columns, size);
-    } else {
-        /* Output rows a power of two apart evict each other, so they are written whole from here. */
-        _Alignas(64) char stage[STAGE_BYTES];
-        transpose_tile(stage, width, in, copy->columns.in, rows, columns, size);
-        for (int64_t r = 0; r < rows; r++) memcpy(out + r * out_stride, stage + r * width, width);
+        /* The commonest steps as constants, so that they vectorise. */
+        if (step == 2 * size) move_items(out, out_stride, in, copy->rows.in, 2 * size, rows, columns, size);
+        else if (step == -size) move_items(out, out_stride, in, copy->rows.in, -size, rows, columns, size);
+        else move_items(out, out_stride, in, copy->rows.in, step, rows, columns, size);
+    } else if (size > 8 || !transpose_channels(out, out_stride, in, step, rows, columns, size)) {
+        /* Output rows a power of two apart evict each other, so they are written whole from a stage. */
+        int staged = out_stride != width && rows >= 16;
+        transpose_tile(staged ? stage : out, staged ? width : out_stride, in, step, rows, columns, size);
+        for (int64_t r = 0; staged && r < rows; r++) memcpy(out + r * out_stride, stage + r * width, width);
     }
 }
 
-static void copy_tile(const Copy *copy, char *out, const char *in, int64_t rows, int64_t columns) {
+ALWAYS_INLINE void copy_tile(const Copy *copy, char *out, const char *in, int64_t rows, int64_t columns,
+                             char *stage) {
     int64_t size = copy->size;
     if (copy->columns.in == size) {
-        for (int64_t r = 0; r < rows; r++)
-            memcpy(out + r * copy->rows.out, in + r * copy->rows.in, columns * size);
-    } else if (size == 1) copy_tile_of(copy, out, in, rows, columns, 1);
-    else if (size == 2) copy_tile_of(copy, out, in, rows, columns, 2);
-    else if (size == 4) copy_tile_of(copy, out, in, rows, columns, 4);
-    else if (size == 8) copy_tile_of(copy, out, in, rows, columns, 8);
-    else if (size == 16) copy_tile_of(copy, out, in, rows, columns, 16);
+        for (int64_t r = 0; r < rows; r++, out += copy->rows.out, in += copy->rows.in) {
+            if (copy->swap) swap_bytes(out, in, columns * size, copy->swap);
+            else memcpy(out, in, columns * size);
+        }
+        return;
+    }
+    if (size == 1) copy_tile_of(copy, out, in, rows, columns, stage, 1);
+    else if (size == 2) copy_tile_of(copy, out, in, rows, columns, stage, 2);
+    else if (size == 4) copy_tile_of(copy, out, in, rows, columns, stage, 4);
+    else if (size == 8) copy_tile_of(copy, out, in, rows, columns, stage, 8);
+    else if (size == 16) copy_tile_of(copy, out, in, rows, columns, stage, 16);
+    else if (size == 3) move_items(out, copy->rows.out, in, copy->rows.in, copy->columns.in, rows, columns, 3);
+    else if (size == 12) move_items(out, copy->rows.out, in, copy->rows.in, copy->columns.in, rows, columns, 12);
     else move_items(out, copy->rows.out, in, copy->rows.in, copy->columns.in, rows, columns, size);
-    if (copy->swap)
-        for (int64_t r = 0; r < rows; r++)
-            swap_bytes(out + r * copy->rows.out, columns * size, copy->swap);
+    for (int64_t r = 0; copy->swap && r < rows; r++, out += copy->rows.out)
+        swap_bytes(out, out, columns * size, copy->swap);
 }
 
-static void copy_tiles(void *context, int64_t begin, int64_t end) {
-    const Copy *copy = context;
+ALWAYS_INLINE void copy_tiles(const Copy *copy, int64_t begin, int64_t end) {
+    _Alignas(64) char stage[STAGE_BYTES];
     for (int64_t tile = begin; tile < end; tile++) {
         int64_t column = tile % copy->column_tiles * copy->tile_columns;
         int64_t rest = tile / copy->column_tiles;
@@ -81,9 +88,21 @@ static void copy_tiles(void *context, int64_t begin, int64_t end) {
             rest /= axis->extent;
         }
         copy_tile(copy, copy->out + out, copy->in + in, LESSER(copy->tile_rows, copy->rows.extent - row),
-                  LESSER(copy->tile_columns, copy->columns.extent - column));
+                  LESSER(copy->tile_columns, copy->columns.extent - column), stage);
     }
 }
+
+static void copy_tiles_portably(void *copy, int64_t begin, int64_t end) { copy_tiles(copy, begin, end); }
+
+#if defined(__x86_64__) && !defined(INTEROP_NO_SIMD)
+/* The same source again: x86-64's baseline has no byte shuffle, which channels and swaps need. */
+__attribute__((target("avx2"))) static void copy_tiles_avx2(void *copy, int64_t begin, int64_t end) {
+    copy_tiles(copy, begin, end);
+}
+#define BEST_TASK (__builtin_cpu_supports("avx2") ? copy_tiles_avx2 : copy_tiles_portably)
+#else
+#define BEST_TASK copy_tiles_portably
+#endif
 
 /* Drops axes of length 1 and joins neighbours that the input holds as one. */
 static int simplify(Axis *axes, int ndim, const int64_t *shape, const int64_t *strides, int itemsize) {
@@ -137,8 +156,7 @@ static void choose_tile(Copy *copy) {
         int64_t rows = LESSER(copy->rows.extent, side);
         copy->tile_columns = LESSER(copy->columns.extent, rows < side ? items / rows / 16 * 16 : side);
     } else {
-        int plain = copy->columns.in == size && !copy->swap;
-        items = (plain ? RUN_BYTES : SWAP_RUN_BYTES) / size;
+        items = (copy->columns.in == size ? RUN_BYTES : STAGE_BYTES) / size;
         copy->tile_columns = LESSER(copy->columns.extent, items);
     }
     int64_t rows = items / copy->tile_columns;
@@ -155,5 +173,5 @@ void strided_copy(char *out, const char *in, int ndim, const int64_t *shape, con
     choose_tile(&copy);
     int64_t tiles = copy.row_tiles * copy.column_tiles;
     for (int i = 0; i < copy.outer_count; i++) tiles *= copy.outer[i].extent;
-    parallel_for(copy_tiles, &copy, tiles, threads);
+    parallel_for(BEST_TASK, &copy, tiles, threads);
 }

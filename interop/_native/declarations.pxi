@@ -13,7 +13,7 @@ from libc.string cimport memcmp, memcpy, memset
 cdef extern from *:
     bint multiply_overflows "__builtin_mul_overflow"(int64_t, int64_t, int64_t*) nogil
     bint add_overflows "__builtin_add_overflow"(int64_t, int64_t, int64_t*) nogil
-    Py_ssize_t Py_REFCNT(PyObject*)
+    Py_ssize_t Py_REFCNT(PyObject*) nogil
 
 cdef extern from "numpy/arrayobject.h":
     # Steals the reference to `descr`.
@@ -61,6 +61,7 @@ cdef extern from "release.h":
         pass
     void release_init(Release*, void (*)(Release*) noexcept)
     void release_request(Release*, int mode) nogil
+    bint release_holds_gil() nogil
     void release_drain()
     void release_close()
     void release_after_fork()

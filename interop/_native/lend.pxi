@@ -5,6 +5,7 @@ cdef struct Loan:
     int mode
     int holds  # the consumer's, and ours during an import; changed only under the GIL
     PyObject* buffer
+    PyObject* sole_owner  # all that the Buffer holds, or NULL if it holds more
     bint is_versioned
     DLLegacy legacy
     DLVersioned versioned
@@ -36,17 +37,26 @@ cdef void drop_hold(Loan* loan) noexcept:
 
 cdef void end_loan(Release* release) noexcept:
     cdef PyObject* buffer = (<Loan*>release).buffer
+    (<Loan*>release).sole_owner = NULL
     drop_hold(<Loan*>release)
     drop_claim(<Buffer>buffer)
     Py_XDECREF(buffer)
 
 
+cdef void delete_loan(Loan* loan) noexcept nogil:
+    cdef int mode = loan.mode
+    # While the source is still in use, a release only lowers a count, which is safe under any lock.
+    if mode == RELEASE_LATER and loan.sole_owner and release_holds_gil() and Py_REFCNT(loan.sole_owner) > 1:
+        mode = RELEASE_IF_GIL
+    release_request(&loan.release, mode)
+
+
 cdef void delete_legacy(DLLegacy* managed) noexcept nogil:
-    release_request(<Release*>managed.context, (<Loan*>managed.context).mode)
+    delete_loan(<Loan*>managed.context)
 
 
 cdef void delete_versioned(DLVersioned* managed) noexcept nogil:
-    release_request(<Release*>managed.context, (<Loan*>managed.context).mode)
+    delete_loan(<Loan*>managed.context)
 
 
 cdef Loan* new_loan(Buffer buffer, bint versioned) except NULL:
@@ -69,6 +79,9 @@ cdef Loan* new_loan(Buffer buffer, bint versioned) except NULL:
     release_init(&loan.release, end_loan)
     Py_INCREF(buffer)
     loan.buffer = <PyObject*>buffer
+    loan.sole_owner = NULL
+    if buffer.legacy == NULL and buffer.versioned == NULL and buffer.on_share is None:
+        loan.sole_owner = <PyObject*>buffer.owner
     return loan
 
 
@@ -95,8 +108,11 @@ cdef object feed_capsule(Buffer buffer, consumer, tuple args):
     capsule = capsule_of_loan(loan)
     loan.holds += 1
     try:
+        # Spelt out, the calls that adapters make need no argument tuple.
         if len(args) == 1:
             return consumer(capsule, args[0])
+        if len(args) == 3:
+            return consumer(capsule, args[0], args[1], args[2])
         return consumer(capsule, *args)
     finally:
         if PyCapsule_IsValid(capsule, "dltensor"):

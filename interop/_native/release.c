@@ -49,13 +49,18 @@ static void enqueue(Release *release) {
     atomic_fetch_sub(&scheduling, 1);
 }
 
+int release_holds_gil(void) {
+    if (atomic_load(&closed)) return 0;
+    /* Not PyGILState_Check, which always says yes once a subinterpreter has existed. */
+    PyThreadState *own = PyGILState_GetThisThreadState();
+    return own && own == PyThreadState_GetUnchecked();
+}
+
 void release_request(Release *release, int mode) {
     if (atomic_exchange(&release->requested, 1)) return;
-    PyThreadState *own = NULL;
-    if (mode != RELEASE_LATER && !atomic_load(&closed)) own = PyGILState_GetThisThreadState();
-    if (own && own == PyThreadState_GetUnchecked()) {
+    if (mode != RELEASE_LATER && release_holds_gil()) {
         release->run(release);
-    } else if (own && mode == RELEASE_TAKING_GIL) {
+    } else if (mode == RELEASE_TAKING_GIL && !atomic_load(&closed) && PyGILState_GetThisThreadState()) {
         PyGILState_STATE state = PyGILState_Ensure();
         release->run(release);
         PyGILState_Release(state);

@@ -14,6 +14,7 @@ typedef struct Release {
 } Release;
 
 void release_init(Release *release, void (*run)(Release *));
+int release_holds_gil(void);
 /* Safe on any thread, with or without the GIL. Only the first request counts. */
 void release_request(Release *release, int mode);
 /* These need the GIL. */

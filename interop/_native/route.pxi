@@ -134,7 +134,7 @@ cdef class Route:
 
 cdef dict routes_by_name = {}
 cdef dict routes_by_type = {}
-cdef object general  # interop._convert, which handles whatever the path below does not
+cdef object general_module
 
 
 def caches():
@@ -142,9 +142,12 @@ def caches():
     return routes_by_name, routes_by_type
 
 
-def connect(module):
-    global general
-    general = module
+cdef object general():
+    """The Python module that handles whatever the path below does not. Loaded on first use."""
+    global general_module
+    if general_module is None:
+        general_module = importlib.import_module("interop._convert")
+    return general_module
 
 
 @cython.final
@@ -167,6 +170,8 @@ cdef class Tie:
 
 
 @cython.final
+@cython.freelist(8)
+@cython.no_gc
 cdef class Request:
     """The checked arguments of one call."""
 
@@ -191,24 +196,24 @@ cdef class Request:
         cdef Route target = self.target
         cdef bint on_host = target.on_host and (self.device is None or self.device == "cpu")
         if source is target or self.layout is not None or not on_host:
-            if (source is target and self.copy is not True and self.dtype is None and self.device is None
-                    and self.layout is None and source.is_plain(x)):
+            if (source is target and self.copy is not True and self.dtype is None and self.layout is None
+                    and source.is_plain(x) and (self.device is None or source.backend.is_on(x, self.device))):
                 return x
-            return general.run_plan(x, source, self, None)
+            return general().run_plan(x, source, self, None)
         exported = source.export(x, target.streams)
         if type(exported) is not Buffer:
-            return general.run_plan(x, source, self, exported)
+            return general().run_plan(x, source, self, exported)
         cdef Buffer buffer = <Buffer>exported
         if (buffer.place.type != DL_CPU or buffer.place.id != 0 or buffer.rank > target.max_rank
                 or not target.dtypes >> buffer.number & 1
                 or (self.dtype is not None and self.dtype != DTYPE_NAMES[buffer.number])
                 or (target.narrowed >> buffer.number & 1 and target.backend.narrowing() is not None)):
-            return general.run_plan(x, source, self, buffer)
+            return general().run_plan(x, source, self, buffer)
         if self.copy is not True and target.find_obstacle(buffer, self.copy is False) == CLEAR:
             shorten_chain(buffer, x)
             return target.share(buffer)
         if self.copy is False:
-            return general.run_plan(x, source, self, buffer)
+            return general().run_plan(x, source, self, buffer)
         if self.copies is None:
             return target.copy(buffer)
         key = Tie(buffer)
@@ -216,6 +221,17 @@ cdef class Request:
         if result is None:
             result = self.copies[key] = target.copy(buffer)
         return result
+
+
+cdef inline Request plain_request(target, copy):
+    """The request for a known name or a host tensor as the target, else None."""
+    cdef bint named = type(target) is str
+    route = routes_by_name.get(target) if named else routes_by_type.get(type(target))
+    if route is None or not (named or (<Route>route).backend.device_of(target) == "cpu"):
+        return None
+    cdef Request request = Request.__new__(Request)
+    request.target, request.copy, request.device = <Route>route, copy, None if named else "cpu"
+    return request
 
 
 def to(x, target, *, dtype=None, device=None, layout=None, copy=None):
@@ -242,14 +258,11 @@ def to(x, target, *, dtype=None, device=None, layout=None, copy=None):
     """
     cdef Request request = None
     release_drain()
-    if type(target) is str and dtype is None and device is None and layout is None:
-        route = routes_by_name.get(target)
-        if route is not None and (copy is None or copy is False or copy is True):
-            request = Request.__new__(Request)
-            request.target, request.copy = <Route>route, copy
+    if dtype is None and device is None and layout is None and (copy is None or copy is False or copy is True):
+        request = plain_request(target, copy)
     if request is None:
-        request = general.read_request(target, dtype, device, layout, copy)
+        request = general().read_request(target, dtype, device, layout, copy)
     source = routes_by_type.get(type(x))
     if source is None:
-        return general.convert_other(x, request)
+        return general().convert_other(x, request)
     return request.convert(x, <Route>source)

@@ -74,6 +74,35 @@ ALWAYS_INLINE void move_items(char *restrict out, int64_t out_stride, const char
     }
 }
 
+/* A few channels are too narrow for a square. With their count constant, these loops vectorise. */
+ALWAYS_INLINE void interleave(char *restrict out, const char *restrict in, int64_t in_stride, int64_t rows,
+                              int channels, int size) {
+    for (int64_t r = 0; r < rows; r++)
+        for (int c = 0; c < channels; c++)
+            memcpy(out + (r * channels + c) * size, in + c * in_stride + r * size, size);
+}
+
+ALWAYS_INLINE void deinterleave(char *restrict out, int64_t out_stride, const char *restrict in,
+                                int64_t columns, int channels, int size) {
+#pragma GCC ivdep
+    for (int64_t c = 0; c < columns; c++)
+        for (int r = 0; r < channels; r++)
+            memcpy(out + r * out_stride + c * size, in + (c * channels + r) * size, size);
+}
+
+/* Returns whether the tile was of a kind that it handles. */
+ALWAYS_INLINE int transpose_channels(char *out, int64_t out_stride, const char *in, int64_t in_stride,
+                                     int64_t rows, int64_t columns, int size) {
+#define TRY(channels)                                                         \
+    if (columns == channels && out_stride == channels * size)                 \
+        return interleave(out, in, in_stride, rows, channels, size), 1;       \
+    if (rows == channels && in_stride == channels * size)                     \
+        return deinterleave(out, out_stride, in, columns, channels, size), 1;
+    TRY(2) TRY(3) TRY(4)
+#undef TRY
+    return 0;
+}
+
 ALWAYS_INLINE void transpose_tile(char *out, int64_t out_stride, const char *in, int64_t in_stride,
                                   int64_t rows, int64_t columns, int size) {
     int64_t done_rows = 0, done_columns = 0;
@@ -82,9 +111,14 @@ ALWAYS_INLINE void transpose_tile(char *out, int64_t out_stride, const char *in,
     done_rows = rows - rows % n;
     done_columns = columns - columns % n;
     for (int64_t c = 0; c < done_columns; c += n)
-        for (int64_t r = 0; r < done_rows; r += n)
+        for (int64_t r = 0; r < done_rows; r += n) {
+            /* The hardware cannot foresee a jump to the next line of input. */
+            if (r * size % 64 == 0)
+                for (int i = 0; i < n; i++)
+                    __builtin_prefetch((void *)((uintptr_t)in + (c + 16 + i) * in_stride + r * size), 0, 2);
             transpose_square(out + r * out_stride + c * size, out_stride,
                              in + c * in_stride + r * size, in_stride, size);
+        }
 #endif
     move_items(out + done_columns * size, out_stride, in + done_columns * in_stride, size, in_stride,
                done_rows, columns - done_columns, size);

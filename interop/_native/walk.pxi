@@ -32,7 +32,7 @@ cdef class Walk:
     cdef object expand(self, node, int depth):
         cls = type(node)
         if cls is not dict and cls is not list and cls is not tuple:
-            if routes_by_type.get(cls) is not None or not general.is_container(node):
+            if routes_by_type.get(cls) is not None or not general().is_container(node):
                 return self.leaf(node)
         for ancestor in self.open_nodes:
             if ancestor is node:
@@ -67,7 +67,7 @@ cdef class ConvertingWalk(Walk):
     cdef object leaf(self, node):
         source = routes_by_type.get(type(node))
         if source is None or self.request.dtype is not None:
-            return general.convert_leaf(node, self.request)
+            return general().convert_leaf(node, self.request)
         try:
             return self.request.convert(node, <Route>source)
         except InteropError:

@@ -1,0 +1,41 @@
+PYTHON ?= python3
+BIN := .venv/bin
+BUILT := .venv/.built
+export TF_CPP_MIN_LOG_LEVEL ?= 2
+
+.PHONY: demo test lint matrix bench soak install clean
+
+demo: $(BUILT)
+	$(BIN)/python examples/tour.py
+
+test: $(BUILT)
+	$(BIN)/pytest -q $(ARGS)
+
+lint: $(BUILT)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict interop backends
+
+matrix: $(BUILT)
+	$(BIN)/nox -f ci/noxfile.py $(ARGS)
+
+bench: $(BUILT)
+	$(BIN)/python -m benchmarks $(ARGS)
+
+soak: $(BUILT)
+	$(BIN)/python -m benchmarks.soak $(ARGS)
+
+install: $(BUILT)
+
+clean:
+	rm -rf .venv .nox build dist *.egg-info interop/*.so
+
+.venv/.installed: ci/requirements.txt ci/constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=...")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install -q -r ci/requirements.txt
+	touch $@
+
+$(BUILT): .venv/.installed pyproject.toml setup.py interop/_core.pyx $(wildcard interop/_native/*)
+	$(BIN)/python -m pip install -q --no-build-isolation --no-deps -e .
+	touch $@
