@@ -22,8 +22,9 @@ class Archive:
         except zipfile.BadZipFile as error:
             raise corrupt("it starts as a zip archive, but its directory is missing or damaged") from error
         self.source = source
-        self.members = {info.filename: info for info in self.zip.infolist()}
-        if len(self.members) < len(self.zip.infolist()):
+        files = [info for info in self.zip.infolist() if not info.filename.endswith("/")]
+        self.members = {info.filename: info for info in files}
+        if len(self.members) < len(files):
             raise corrupt("the archive has two members of one name")
         self.starts: dict[str, int] = {}
         end = 0

@@ -17,7 +17,6 @@ _READ = (
     (rb"\x80[\x02-\x05]|c[\w.]+\n[\w.]+\n|\([dl]p\d+\n|[}\]]q[\0\x01]", "pickle"),
     (rb"\x28\xb5\x2f\xfd", "zstd"),
     (rb"\x78[\x01\x5e\x9c\xda]", "zlib"),
-    (_SPACE + rb"\{", "json"),
 )
 _NOT_READ = (
     (
@@ -54,14 +53,14 @@ _NOT_READ = (
     (rb"[\x81-\x8f][\xa1-\xbf]\w+[\x80-\x8f\xc7-\xc9\xde]", "a MessagePack file, as Flax writes", _EXPORT),
 )
 _TABLE_FOOTER = b"\x57\xfb\x80\x8b\x24\x75\x47\xdb"
-# A dense or sparse field, its length, and the first field inside it.
-_NDARRAY_PROTO = re.compile(rb"[\x0a\x12][\x80-\xff]{0,4}[\x01-\x7f][\x0a\x12\x1a]")
+# A dense or sparse field, its length, and the first field inside it; or cls_name before that.
+_NDARRAY_PROTO = re.compile(rb"[\x0a\x12][\x80-\xff]{0,4}[\x01-\x7f][\x0a\x12\x1a]|\x1a[\x04-\x0a][a-z]{4}")
 _TEXT = re.compile(rb"(?:\xef\xbb\xbf)?[\t\r\n -~]*\Z")
-FORMATS_READ = "safetensors, .npy, .npz, torch, Paddle, libtorch, .ot and NdArrayProto"
+_FORMATS_READ = "safetensors, .npy, .npz, torch, Paddle, libtorch, .ot and NdArrayProto"
 
 
 def not_read(what: str, advice: str = _EXPORT) -> InteropValueError:
-    return InteropValueError(f"It is {what}. The formats that interop reads are {FORMATS_READ}. {advice}")
+    return InteropValueError(f"It is {what}. The formats that interop reads are {_FORMATS_READ}. {advice}")
 
 
 def is_safetensors(head: bytes) -> bool:
@@ -71,22 +70,24 @@ def is_safetensors(head: bytes) -> bool:
 
 
 def detect(source: Source) -> str:
-    """ "safetensors", "protobuf" or a kind in _READ."""
+    """A kind in _READ, "safetensors", "protobuf" or "json"."""
     head = source.peek(0, _HEAD_BYTES)
     if not head:
         raise InteropValueError("It is empty (0 bytes). The write or download failed: repeat it.")
     fits = 8 + int.from_bytes(head[:8], "little") <= source.size
     if is_safetensors(head) or (fits and head[8:9] == b"{"):
         return "safetensors"
+    for pattern, kind in _READ:
+        if re.match(pattern, head):
+            return kind
     for pattern, what, advice in _NOT_READ:
         if re.match(pattern, head, re.DOTALL):
             raise not_read(what, advice)
     is_text = _TEXT.match(head)
     if _NDARRAY_PROTO.match(head) and not is_text:
         return "protobuf"
-    for pattern, kind in _READ:
-        if re.match(pattern, head):
-            return kind
+    if re.match(_SPACE + rb"\{", head):
+        return "json"
     if head[8:10] == b'{"':
         return "safetensors"  # with an absurd length, which its reader reports
     if source.peek(max(source.size - 8, 0), 8) == _TABLE_FOOTER:

@@ -14,12 +14,19 @@ from interop._dtypes import itemsize
 from interop._errors import InteropError, InteropTypeError, InteropValueError, type_name
 from interop._storage.canonical import canonical_entries
 from interop._storage.pickled_tensors import LAYOUT_NUMBERS, STORAGE_NAMES
-from interop._storage.records import DenseRecord, Record, SparseRecord, Write, record_of, write_values
+from interop._storage.records import (
+    ALIGNMENT,
+    DenseRecord,
+    Record,
+    SparseRecord,
+    Write,
+    record_of,
+    write_values,
+)
 from interop._storage.torch_files import LITERAL_NAMES
 from interop._storage.trees import dotted, leaves
 
 _ROOT = "archive/"
-_ALIGNMENT = 64
 _ZIP64_FROM = 1 << 30
 _OWN_FORMAT = "Leave format out to store it in interop's own format."
 _NO_HOOKS = b"ccollections\nOrderedDict\n" + pickle.EMPTY_TUPLE + pickle.REDUCE
@@ -215,7 +222,7 @@ def _write_archive(attributes: dict[str, Any], write: Write, extra: dict[str, by
         for number, record in enumerate(pickler.storages):
             info, is_large = zipfile.ZipInfo(f"{_ROOT}data/{number}"), record.nbytes >= _ZIP64_FROM
             # The local header has 30 bytes, the name, 4 to introduce the padding, and 20 for Zip64.
-            padding = -(output.position + 34 + len(info.filename) + 20 * is_large) % _ALIGNMENT
+            padding = -(output.position + 34 + len(info.filename) + 20 * is_large) % ALIGNMENT
             info.extra = b"FB" + struct.pack("<H", padding) + bytes(padding)
             with archive.open(info, "w", force_zip64=is_large) as member:
                 write_values(record, member.write)

@@ -2,11 +2,12 @@
 
 import json
 import re
+import sys
 from typing import Any
 
 import numpy as np
 
-from interop._containers import MAX_DEPTH, depth_error
+from interop._containers import depth_error
 from interop._errors import InteropMemoryError
 from interop._memory import format_bytes
 from interop._storage.errors import corrupt, shown
@@ -19,7 +20,7 @@ MAX_RATIO = 200
 DATA_ALLOWANCE = 1 << 30
 STRUCTURE_ALLOWANCE = 1 << 23  # headers and pickles, which grow again as Python objects
 
-_MAX_JSON_DEPTH = 3 * MAX_DEPTH + 10  # a dict takes three levels of the description
+_SAFE_RECURSION = 1000
 _JSON_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
 _BRACKETS_AS_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 _ALL_BUT_BRACKETS = bytes(set(range(256)) - set(b"[{]}"))
@@ -37,6 +38,17 @@ def require_proportion(expanded: int, stored: int, allowance: int = DATA_ALLOWAN
             f"decompression bomb does. From {format_bytes(allowance)} up, the limit is {MAX_RATIO} times the "
             "stored size. If you trust it, save it again uncompressed, with contiguous tensors."
         )
+
+
+class Budget:
+    """The same rule for several expansions together."""
+
+    def __init__(self) -> None:
+        self.expanded = self.stored = 0
+
+    def spend(self, expanded: int, stored: int) -> None:
+        self.expanded, self.stored = self.expanded + expanded, self.stored + stored
+        require_proportion(self.expanded, self.stored)
 
 
 def is_count(value: object) -> bool:
@@ -63,11 +75,13 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 def read_json(text: bytes, what: str) -> Any:
     # The parser recurses on the C stack, which a raised recursion limit leaves unguarded.
-    if text.count(b"[") + text.count(b"{") > _MAX_JSON_DEPTH:
+    if sys.getrecursionlimit() > _SAFE_RECURSION:
         steps = _JSON_STRING.sub(b"", text).translate(_BRACKETS_AS_STEPS, _ALL_BUT_BRACKETS)
-        if np.frombuffer(steps, np.int8).cumsum(dtype=np.int32).max(initial=0) > _MAX_JSON_DEPTH:
+        if np.frombuffer(steps, np.int8).cumsum(dtype=np.int32).max(initial=0) > _SAFE_RECURSION:
             raise depth_error()
     try:
         return json.loads(text.decode("utf-8-sig"), object_pairs_hook=_without_repeats)
+    except RecursionError:
+        raise depth_error() from None
     except (json.JSONDecodeError, UnicodeDecodeError) as error:
         raise corrupt(f"{what} is not valid JSON ({error})") from error

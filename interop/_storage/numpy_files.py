@@ -1,7 +1,9 @@
 """NumPy's .npy and .npz, and SciPy's sparse .npz."""
 
+import contextlib
 import io
 import math
+import re
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -21,6 +23,9 @@ from interop._storage.sources import Source
 
 _MAX_HEADER = 10_000  # NumPy's own limit
 _HEAD_BYTES = _MAX_HEADER + 12
+_USUAL_HEADER = re.compile(
+    rb"{'descr': '[<>|][biufcSU]\d+', 'fortran_order': (True|False), 'shape': \([\d, ]*\), } *\n"
+)
 _SCIPY_MEMBERS = {
     **{layout: {"indices", "indptr"} for layout in ("csr", "csc", "bsr")},
     "dia": {"offsets"},
@@ -65,7 +70,10 @@ def _read_array(head: bytes, size: int, take_from: Callable[[int], Array]) -> De
             2: npy.read_array_header_2_0,
             3: npy.read_array_header_2_0,
         }
-        with warnings.catch_warnings(action="ignore"):  # about files from Python 2, and odd literals
+        # Other headers can cause warnings. Filtering those is not thread-safe, so it is not done for all.
+        begin = 10 if major == 1 else 12
+        is_usual = _USUAL_HEADER.fullmatch(head, begin, begin + int.from_bytes(head[8:begin], "little"))
+        with contextlib.nullcontext() if is_usual else warnings.catch_warnings(action="ignore"):
             shape, by_column, dtype = read_header[major](stream, _MAX_HEADER)
     except Exception as error:
         raise corrupt(f"its .npy header is invalid ({summary(error)})") from error

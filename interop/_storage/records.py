@@ -15,6 +15,7 @@ from interop._storage.errors import corrupt
 Array = np.ndarray[Any, Any]
 Write = Callable[[Any], object]  # takes anything with the buffer protocol, whole
 
+ALIGNMENT = 64  # what every framework can share
 CHUNK_BYTES = 1 << 23
 
 

@@ -9,6 +9,7 @@ from interop._errors import InteropError
 from interop._external import EXTERNAL
 from interop._registry import available, route_named
 from interop._storage.layouts import restore_sparse
+from interop._storage.limits import Budget
 from interop._storage.records import DenseRecord, SparseRecord
 from interop._storage.trees import rebuild
 
@@ -23,7 +24,7 @@ class Restorer:
         def request_for(writer: str | None) -> Request:
             return asked or read_request(_usable(writer), None, device, None, None)
 
-        self._request_for = request_for
+        self._request_for, self._budget = request_for, Budget()
 
     def restore(self, tree: Any) -> Any:
         return rebuild(tree, self._restore_leaf)
@@ -32,7 +33,7 @@ class Restorer:
         if isinstance(leaf, DenseRecord):
             return self._request_for(leaf.backend).convert(leaf.fetch(), EXTERNAL)
         if isinstance(leaf, SparseRecord):
-            return restore_sparse(leaf, self._request_for(leaf.backend))
+            return restore_sparse(leaf, self._request_for(leaf.backend), self._budget)
         return leaf
 
 

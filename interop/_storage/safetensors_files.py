@@ -13,10 +13,9 @@ from interop._errors import InteropTypeError, InteropValueError
 from interop._storage.description import describe_tree, read_description, read_tree, to_text
 from interop._storage.errors import corrupt, shown
 from interop._storage.limits import MAX_HEADER_BYTES, read_extents, read_json
-from interop._storage.records import DenseRecord, Write, typed, write_values
+from interop._storage.records import ALIGNMENT, DenseRecord, Write, typed, write_values
 from interop._storage.sources import Source
 
-_ALIGNMENT = 64
 _CODES = {
     "bool": "BOOL",
     **{f"int{bits}": f"I{bits}" for bits in (8, 16, 32, 64)},
@@ -64,7 +63,7 @@ def write(tree: Any, write: Write) -> None:
         span = [offset, offset := offset + record.nbytes]
         header[name] = {"dtype": _CODES[dtype], "shape": (*record.shape, *extra), "data_offsets": span}
     text = to_text(header).encode()
-    text += b" " * (-(8 + len(text)) % _ALIGNMENT)
+    text += b" " * (-(8 + len(text)) % ALIGNMENT)
     if len(text) > MAX_HEADER_BYTES:
         raise InteropValueError(
             f"The names and plain values take {len(text):,} bytes, and a safetensors header holds at most "
@@ -77,7 +76,7 @@ def write(tree: Any, write: Write) -> None:
 
 def _place_in_file(record: DenseRecord) -> tuple[int, int]:
     """The format allows no gaps, so arrays that keep the alignment go first, and then the widest items."""
-    return (-itemsize(record.dtype), -record.nbytes) if record.nbytes % _ALIGNMENT else (-_ALIGNMENT, 0)
+    return (-itemsize(record.dtype), -record.nbytes) if record.nbytes % ALIGNMENT else (-ALIGNMENT, 0)
 
 
 def header_end(head: bytes) -> int:

@@ -7,7 +7,7 @@ import mmap
 import os
 import stat
 import sys
-from concurrent.futures import ThreadPoolExecutor, wait
+import threading
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ import numpy as np
 from interop._core import Buffer, allocate, threads_for
 from interop._errors import InteropTypeError, InteropValueError, type_name
 from interop._storage.errors import corrupt
-from interop._storage.records import CHUNK_BYTES, Array
+from interop._storage.records import ALIGNMENT, CHUNK_BYTES, Array
 
 # Without it, Linux refuses a private mapping that is larger than memory. Python names it from 3.13.
 _NO_RESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000 if sys.platform == "linux" else 0)
@@ -67,7 +67,9 @@ class MemorySource(Source):
 
     def take(self, offset: int, count: int) -> Array:
         self.require(offset, count)
-        return self.data[offset : offset + count] if self.private else super().take(offset, count)
+        part = self.data[offset : offset + count]
+        shares = self.mapped or (self.private and part.ctypes.data % ALIGNMENT == 0)
+        return part if shares else super().take(offset, count)
 
 
 class Section(Source):
@@ -88,21 +90,31 @@ class Section(Source):
 class _FileSource(Source):
     """Large reads are split between threads, since faulting in fresh pages is most of their cost."""
 
-    def __init__(self, descriptor: int, stack: contextlib.ExitStack) -> None:
+    def __init__(self, descriptor: int) -> None:
         self.descriptor, self.size = descriptor, os.fstat(descriptor).st_size
-        self.pool = stack.enter_context(ThreadPoolExecutor())  # starts no thread until it is used
 
     def fill(self, offset: int, out: Array) -> None:
-        threads = threads_for(len(out))
-        if threads < 2:
-            self._fill_part(offset, out)
-            return
-        step = -(-len(out) // threads)
-        starts = range(step, len(out), step)
-        others = [self.pool.submit(self._fill_part, offset + at, out[at : at + step]) for at in starts]
-        self._fill_part(offset, out[:step])
-        for done in wait(others).done:
-            done.result()
+        step = max(-(-len(out) // threads_for(len(out))), 1)
+        helpers, errors = [], []
+
+        def fill_from(start: int) -> None:
+            try:
+                self._fill_part(offset + start, out[start : start + step])
+            except Exception as error:
+                errors.append(error)
+
+        for start in range(step, len(out), step):
+            try:
+                helper = threading.Thread(target=fill_from, args=(start,))
+                helper.start()
+                helpers.append(helper)
+            except RuntimeError:  # no thread is to be had, as while the interpreter exits
+                fill_from(start)
+        fill_from(0)
+        for helper in helpers:
+            helper.join()
+        if errors:
+            raise errors[0]
 
     def _fill_part(self, offset: int, out: Array) -> None:
         while len(out):
@@ -110,22 +122,6 @@ class _FileSource(Source):
             if not count:
                 raise corrupt("the file shrank while it was read")
             offset, out = offset + count, out[count:]
-
-
-class _SeekableSource(Source):
-    def __init__(self, file: Any) -> None:
-        self.file, self.start = file, file.tell()
-        file.seek(0, os.SEEK_END)
-        self.size = max(file.tell() - self.start, 0)
-
-    def fill(self, offset: int, out: Array) -> None:
-        self.file.seek(self.start + offset)
-        while len(out):
-            data = self.file.read(min(len(out), CHUNK_BYTES))
-            if not data:
-                raise corrupt("the file shrank while it was read")
-            out[: len(data)] = np.frombuffer(data, np.uint8)
-            out = out[len(data) :]
 
 
 class _RawReader(io.RawIOBase):
@@ -195,14 +191,24 @@ def open_source(given: Any, stack: contextlib.ExitStack, *, mapped: bool) -> Sou
     if isinstance(getattr(file, "raw", file), io.FileIO) and stat.S_ISREG(os.fstat(file.fileno()).st_mode):
         file.flush()
         start, size = file.tell(), file.seek(0, os.SEEK_END)
-        whole = _map(file.fileno()) if mapped and size else _FileSource(file.fileno(), stack)
+        whole = _map(file.fileno()) if mapped and size else _FileSource(file.fileno())
         return Section(whole, min(start, size), max(size - start, 0)) if start else whole
     if mapped:
         raise InteropValueError("mmap=True needs a regular file on disk. Pass its path, or leave mmap out.")
+    return _read_stream(file)
+
+
+def _read_stream(file: Any) -> Source:
+    """Read once from front to back, since each seek may cost a request or a fresh decompression."""
     if hasattr(file, "seekable") and file.seekable():
-        source = _SeekableSource(file)
-        stack.callback(file.seek, 0, os.SEEK_END)
-        return source
+        start = file.tell()
+        file.seek(0, os.SEEK_END)
+        block, filled = new_bytes(max(file.tell() - start, 0)), 0
+        file.seek(start)
+        while chunk := file.read(min(len(block) - filled, CHUNK_BYTES)):
+            block[filled : filled + len(chunk)] = np.frombuffer(chunk, np.uint8)
+            filled += len(chunk)
+        return MemorySource(block[:filled], private=True)
     data = bytearray()
     while chunk := file.read(CHUNK_BYTES):
         data += chunk

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from interop._containers import MAX_DEPTH, add_step, children, cycle_error, depth_error
-from interop._dtypes import ALL_DTYPES
+from interop._dtypes import ALL_DTYPES, unsupported
 from interop._errors import InteropError, InteropTypeError, InteropValueError, type_name
 from interop._storage.records import Record
 
@@ -18,13 +18,13 @@ ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes})
 
 
 def _is_plain_container(node: object) -> bool:
-    return isinstance(node, dict | list | tuple)
+    return isinstance(node, (dict, list, tuple))
 
 
 def _weight(leaf: object) -> int:
-    if isinstance(leaf, str | bytes | bytearray):
+    if isinstance(leaf, (str, bytes, bytearray)):
         return 1 + len(leaf) // 256
-    return 1 + len(leaf) if isinstance(leaf, set | frozenset) else 1
+    return 1 + len(leaf) if isinstance(leaf, (set, frozenset)) else 1
 
 
 class _Rebuilder:
@@ -122,6 +122,8 @@ def plain_value(value: Any) -> Any:
     """A number or string as its built-in type, or a NumPy scalar as it is."""
     if type(value) in ATOMS or (isinstance(value, np.generic) and value.dtype.name in ALL_DTYPES):
         return value
+    if isinstance(value, np.ndarray):  # one that a reader passed through
+        raise unsupported(value.dtype.name)
     if isinstance(value, str):
         return str.__str__(value)  # str() would give an enum member's name
     bases: tuple[Any, ...] = (int, float, complex, bytes)

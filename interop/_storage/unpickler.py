@@ -53,6 +53,9 @@ class LongBytes(Pending):
     def __init__(self, source: Source, kind: Callable[[bytes], Any]) -> None:
         self.source, self.kind = source, kind
 
+    def __len__(self) -> int:
+        return self.source.size
+
     def finish(self) -> Any:
         return self.kind(self.source.read(0, self.source.size))
 

@@ -1,7 +1,7 @@
 """Feeds damaged files to every reader: python tests/storage/fuzz_storage.py --cases 1000000 --seed 1
 
-A case fails if it raises anything but an InteropError, warns, exhausts a capped address space, crashes, hangs,
-or loads a tree that changes when it is stored again. The case in hand is kept in a file that is named at the start.
+A case fails if it raises anything but an InteropError, warns, exhausts a capped address space, crashes,
+hangs, or loads a tree that changes when it is stored again.
 """
 
 import argparse
@@ -119,9 +119,9 @@ def cap_memory(extra):
         resource.setrlimit(resource.RLIMIT_AS, (used + extra, used + extra))
 
 
-def run_case(path, mmap):
+def run_case(path, target, mmap):
     try:
-        tree = interop.load(path, to="numpy", mmap=mmap)
+        tree = interop.load(path, to=target, mmap=mmap)
     except interop.InteropError as error:
         if isinstance(error.__cause__, MemoryError | RecursionError | Warning):
             raise
@@ -140,8 +140,11 @@ def main(argv=None):
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cases", type=int, default=200_000)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--to", default="numpy", help="the framework to load into")
     args = parser.parse_args(argv)
+    interop.to(np.ones(1, np.float32), args.to)
     warnings.simplefilter("error")
+    warnings.simplefilter("ignore", interop.PrecisionWarning)
     files, outcomes = list(seed_files().values()), collections.Counter()
     path = Path(tempfile.mkdtemp(prefix="interop-fuzz-")) / "case"
     print(f"A failing case is left in {path}", flush=True)
@@ -149,14 +152,14 @@ def main(argv=None):
     faulthandler.enable()
     for data in files:
         path.write_bytes(data)
-        assert run_case(path, False) == "loaded"
+        assert run_case(path, "numpy", False) == "loaded"
     for number in range(args.cases):
         if number % 100 == 0:
             faulthandler.dump_traceback_later(HANG_SECONDS, exit=True)
         rng = random.Random(f"{args.seed}/{number}")
         path.unlink()  # a tree from the last case may still map it
         path.write_bytes(mutate(rng.choice(files), rng))
-        outcomes[run_case(path, rng.random() < 0.5)] += 1
+        outcomes[run_case(path, args.to, rng.random() < 0.5)] += 1
     faulthandler.cancel_dump_traceback_later()
     path.unlink()
     path.parent.rmdir()

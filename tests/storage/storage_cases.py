@@ -51,6 +51,10 @@ def assert_same_tree(actual, expected):
         assert actual == expected
 
 
+def index_dtype(kit):
+    return "int64" if kit.holds("int64") else "int32"
+
+
 def safetensors_bytes(header, data=b""):
     text = header if isinstance(header, bytes) else json.dumps(header).encode()
     return struct.pack("<Q", len(text)) + text + data

@@ -8,12 +8,13 @@ import struct
 import sys
 import tarfile
 import zipfile
+import zlib
 from pathlib import Path
 
 import numpy as np
 import pytest
 from fuzz_storage import seed_files
-from storage_cases import SAMPLES, assert_refused, members_of, written_by, zip_bytes
+from storage_cases import SAMPLES, assert_refused, entry, members_of, safetensors_bytes, written_by, zip_bytes
 
 import interop
 from interop.testing.isolation import run_isolated
@@ -152,9 +153,12 @@ HOSTILE_PICKLES = {
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="caps the address space through /proc")
-def test_hostile_pickles_are_refused_under_a_memory_cap(tmp_path):
-    for number, payload in enumerate(HOSTILE_PICKLES.values()):
-        (tmp_path / f"{number:02}").write_bytes(b"\x80\4" + payload + b".")
+def test_hostile_files_are_refused_under_a_memory_cap(tmp_path):
+    files = {message: b"\x80\4" + payload + b"." for message, payload in HOSTILE_PICKLES.items()}
+    files["more than 100 deep"] = safetensors_bytes(b'{"a":' + b"[" * 10**6)
+    files["more memory than"] = zlib.compress(safetensors_bytes({"a": entry("U8", [2**29], 0, 2**29)}))
+    for number, data in enumerate(files.values()):
+        (tmp_path / f"{number:02}").write_bytes(data)
     code = """
         import pathlib, sys
         sys.path.insert(0, sys.argv[2])
@@ -168,7 +172,7 @@ def test_hostile_pickles_are_refused_under_a_memory_cap(tmp_path):
                 print(error)
     """
     messages = run_isolated(code, str(tmp_path), str(Path(__file__).parent)).splitlines()
-    for expected, message in zip(HOSTILE_PICKLES, messages, strict=True):
+    for expected, message in zip(files, messages, strict=True):
         assert expected in message
 
 

@@ -232,6 +232,20 @@ def test_a_file_larger_than_memory_maps_and_is_otherwise_refused(tmp_path):
     (tmp_path / "x").unlink()
 
 
+def test_saving_and_loading_work_while_the_interpreter_exits(tmp_path):
+    code = """
+        import atexit, sys
+        import numpy as np
+        import interop
+
+        @atexit.register
+        def checkpoint():
+            interop.save(sys.argv[1], np.ones(1 << 22))
+            print(interop.load(sys.argv[1]).sum())
+    """
+    assert run_isolated(code, str(tmp_path / "x")) == f"{float(1 << 22)}\n"
+
+
 def test_device_is_checked_before_the_file_is_read(tmp_path):
     interop.save(tmp_path / "x", TREE)
     assert_same_tree(interop.load(tmp_path / "x", device="cpu"), TREE)

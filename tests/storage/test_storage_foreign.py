@@ -251,7 +251,8 @@ def test_paddle_state_dicts_and_nested_objects(load, protocol):
 def test_paddles_use_of_eval_is_refused():
     import paddle
 
-    raw = paddle.ones([2]).value().get_tensor()
+    owner = paddle.ones([2])
+    raw = owner.value().get_tensor()
     assert_refused(written_by(lambda file: paddle.save([raw], file)), r"builtins\.eval")
 
 

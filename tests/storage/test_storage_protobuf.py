@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from storage_cases import SAMPLES, assert_refused
+from storage_cases import SAMPLES, assert_refused, index_dtype
 
 import interop
 from interop.backend import STANDARD_DTYPES
@@ -45,10 +45,8 @@ def test_dense_tensors_come_back_in_their_framework(kit):
 @pytest.mark.needs("scipy")
 @pytest.mark.among(lambda kit: kit.can.sparse)
 def test_sparse_tensors_come_back_in_their_framework(kit):
-    indices, values = np.array([[0, 1], [2, 0]], np.int64), np.array([1, 2], np.float32)
-    for layout, tensor in kit.sparse_forms(
-        indices if kit.holds("int64") else indices.astype("i4"), values, (2, 3)
-    ):
+    indices, values = np.array([[0, 1], [2, 0]], index_dtype(kit)), np.array([1, 2], np.float32)
+    for layout, tensor in kit.sparse_forms(indices, values, (2, 3)):
         found, where, stored, _ = kit.read_sparse(interop.loads(interop.dumps(tensor, format="protobuf")))
         assert (found, where.tolist(), stored.tolist()) == (layout, indices.tolist(), [1, 2])
 

@@ -9,7 +9,7 @@ import warnings
 
 import numpy as np
 import pytest
-from storage_cases import SAMPLES, assert_same_tree, header_of, plain_values
+from storage_cases import SAMPLES, assert_same_tree, header_of, index_dtype, plain_values
 
 import interop
 from interop._storage import records
@@ -87,9 +87,10 @@ def test_strided_and_swapped_arrays_are_written_in_chunks(chunk, monkeypatch):
 
 @pytest.mark.among.with_args(has_sparse)
 def test_sparse_tensors_move_between_frameworks(source, target):
-    indices, values = np.array([[0, 0, 0, 2], [3, 1, 3, 0]], np.int64), np.array([1, 0, 2, 4], np.float32)
-    if not source.holds("int64"):
-        indices = indices.astype(np.int32)
+    indices, values = (
+        np.array([[0, 0, 0, 2], [3, 1, 3, 0]], index_dtype(source)),
+        np.array([1, 0, 2, 4], np.float32),
+    )
     for layout, tensor in source.sparse_forms(indices, values, (3, 4)):
         found, where, stored, shape = target.read_sparse(interop.loads(interop.dumps(tensor), to=target.name))
         assert found == (layout if target.can.sparse.csr_index_dtypes else "coo")
@@ -112,14 +113,14 @@ def test_sparse_layouts_come_back(kit, shape):
         assert interop.backend_of(loaded) == kit.name
         if kit.name in ("numpy", "torch", "paddle", "tensorflow", "jax"):
             expected = CHANGED_LAYOUTS.get((kit.name, before.layout, len(shape)), before.layout)
-            if (kit.name, before.layout, len(shape)) == ("jax", "csr", 2) and "n_batch" not in name:
-                expected = "csr"
             assert interop.spec(loaded).layout == expected, name
 
 
 @pytest.mark.among.with_args(has_sparse)
 def test_sparse_tensors_without_entries_come_back(kit, trip):
-    for layout, tensor in kit.sparse_forms(np.zeros((2, 0), np.int32), np.zeros(0, np.float32), (3, 4)):
+    for layout, tensor in kit.sparse_forms(
+        np.zeros((2, 0), index_dtype(kit)), np.zeros(0, np.float32), (3, 4)
+    ):
         found = interop.spec(trip(tensor))
         assert (found.backend, found.layout, found.shape) == (kit.name, layout, (3, 4))
 

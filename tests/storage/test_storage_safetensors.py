@@ -131,6 +131,15 @@ def test_stored_sparse_indices_are_checked_again():
     assert_refused(data.replace(struct.pack("<i", 77), struct.pack("<i", 100)), "out of range")
 
 
+@pytest.mark.needs("scipy")
+@pytest.mark.parametrize("layout", ["csr", "csc", "bsr", "lil"])
+def test_a_layout_that_a_huge_shape_would_blow_up_is_refused(layout):
+    header = {"i": entry("I64", [2, 0], 0, 0), "v": entry("F32", [0], 0, 0)}
+    tensor = {"backend": "numpy", "layout": layout, "shape": [2**31, 2**31], "indices": "i", "values": "v"}
+    metadata = {"interop": json.dumps(version_1({"tensor": 0}, tensor))}
+    assert_refused(safetensors_bytes({"__metadata__": metadata, **header}), "would expand")
+
+
 def write_index(folder, places):
     folder.mkdir(exist_ok=True)
     (folder / "index").write_text(json.dumps({"metadata": {}, "weight_map": places}, indent=2))
