@@ -3,7 +3,7 @@ BIN := .venv/bin
 BUILT := .venv/.built
 export TF_CPP_MIN_LOG_LEVEL ?= 2
 
-.PHONY: demo test lint matrix bench soak install clean
+.PHONY: demo test lint matrix bench soak support install clean
 
 demo: $(BUILT)
 	$(BIN)/python examples/tour.py
@@ -24,6 +24,11 @@ bench: $(BUILT)
 
 soak: $(BUILT)
 	$(BIN)/python -m benchmarks.soak $(ARGS)
+
+support: $(BUILT)
+	mkdir -p build
+	$(BIN)/interop check --json build/report.json
+	$(BIN)/python ci/support_table.py build/report.json
 
 install: $(BUILT)
 

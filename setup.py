@@ -1,5 +1,6 @@
 """Builds the compiled core; everything else is in pyproject.toml."""
 
+import os
 from pathlib import Path
 
 import numpy
@@ -7,6 +8,8 @@ from Cython.Build import cythonize
 from setuptools import Extension, setup
 
 NATIVE = Path("interop/_native")
+# The kernels need -O3 to vectorise, and some Pythons are built with less.
+OPTIMISATION = [] if "-O" in os.environ.get("CFLAGS", "") else ["-O3"]
 
 core = Extension(
     "interop._core",
@@ -14,7 +17,7 @@ core = Extension(
     depends=sorted(map(str, NATIVE.glob("*.h"))),
     include_dirs=[str(NATIVE), numpy.get_include()],
     define_macros=[("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION")],
-    extra_compile_args=["-O3", "-g0", "-pthread", "-fvisibility=hidden", "-Wno-unused-function"],
+    extra_compile_args=[*OPTIMISATION, "-g0", "-pthread", "-fvisibility=hidden", "-Wno-unused-function"],
     extra_link_args=["-pthread"],
 )
 

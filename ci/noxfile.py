@@ -103,7 +103,7 @@ def packaging(session: nox.Session) -> None:
 @nox.session
 def sanitizers(session: nox.Session) -> None:
     """The compiled core under AddressSanitizer and UBSan."""
-    flags = "-fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer -fno-wrapv"
+    flags = "-O1 -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer -fno-wrapv"
     session.install("-q", *PINS, "numpy", "scipy", "ml_dtypes", *TOOLS)
     session.install(
         "-q", "--no-cache-dir", "--no-deps", built("sdist"), env={"CFLAGS": flags, "LDFLAGS": flags}
@@ -162,14 +162,14 @@ def arm(session: nox.Session) -> None:
     check_kernels(session, ["aarch64-linux-gnu-gcc", "-static"], ["qemu-aarch64"])
 
 
-@slow(python="3.11")
+@slow(python="3.11", venv_backend="uv|virtualenv")
 def oldest(session: nox.Session) -> None:
     """The oldest versions that we declare."""
     session.install("-q", "-r", str(ROOT / "ci/oldest.txt"), built("sdist"))
     run_tests(session, "--backend=numpy,torch,tensorflow,paddle,jax,sparse")
 
 
-@slow(python="3.13")
+@slow(python="3.13", venv_backend="uv|virtualenv")
 def newest(session: nox.Session) -> None:
     """Whatever is newest today."""
     session.install("-q", built("sdist"), *TOOLS, *EXTRAS, *FRAMEWORKS.values(), "sparse")

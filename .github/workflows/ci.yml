@@ -20,7 +20,7 @@ jobs:
         with:
           python-version: "3.11"
       - run: make lint demo test
-      - run: INTEROP_PUBLIC_ROUTES=1 make test ARGS=interop/testing
+      - run: INTEROP_PUBLIC_ROUTES=1 make support && git diff --exit-code docs/support.md
       - run: make soak ARGS="--hops 40000 --round-trips 100000"
 
   lane:
