@@ -19,6 +19,7 @@ from interop._storage.trees import Path, dotted, plain_key, plain_value
 
 VERSION = 1
 _INLINE_BYTES = 1 << 16  # longer byte strings become arrays, which keeps the header small
+_EXACT_BELOW = 2**53  # other JSON readers round larger integers
 _BYTE_TYPES = {"bytes": bytes, "bytearray": bytearray}
 _SET_TYPES = {"set": set, "frozenset": frozenset}
 
@@ -70,13 +71,19 @@ class _Encoder:
         if kind is str:
             return node if _is_unicode(node) else {"str": _text(node.encode(errors="surrogatepass"))}
         if kind is int:
-            return node if abs(node) < 2**53 else {"int": hex(node)}
+            return node if abs(node) < _EXACT_BELOW else {"int": hex(node)}
         if kind is float:
             return node if math.isfinite(node) else {"float": _text(struct.pack("<d", node))}
         if kind is complex:
             return {"complex": _text(struct.pack("<dd", node.real, node.imag))}
         if kind in (list, tuple):
-            items = [self.encode(item, None if path is None else (*path, i)) for i, item in enumerate(node)]
+            items = [
+                # A sampler's list of indices can be long, so small integers skip the call.
+                item
+                if type(item) is int and abs(item) < _EXACT_BELOW
+                else self.encode(item, None if path is None else (*path, i))
+                for i, item in enumerate(node)
+            ]
             return items if kind is list else {"tuple": items}
         if kind in (set, frozenset):
             return {kind.__name__: sorted((self.encode(item, None) for item in node), key=json.dumps)}
@@ -180,7 +187,7 @@ class _Decoder:
     def decode_items(self, items: list[Any], depth: int) -> list[Any]:
         if depth >= MAX_DEPTH:
             raise depth_error()
-        return [self.decode(item, depth + 1) for item in items]
+        return [item if type(item) is int else self.decode(item, depth + 1) for item in items]
 
     def decode_dict(self, pairs: list[Any], depth: int) -> dict[Any, Any]:
         if not all(isinstance(pair, list) and len(pair) == 2 for pair in pairs):

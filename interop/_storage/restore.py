@@ -27,7 +27,12 @@ class Restorer:
         self._request_for, self._budget = request_for, Budget()
 
     def restore(self, tree: Any) -> Any:
-        return rebuild(tree, self._restore_leaf)
+        try:
+            return rebuild(tree, self._restore_leaf)
+        except InteropError as error:
+            if "dtype=" in str(error):
+                error.args = (f"{error} That argument is interop.to's: load into another framework first.",)
+            raise
 
     def _restore_leaf(self, leaf: Any) -> Any:
         if isinstance(leaf, DenseRecord):

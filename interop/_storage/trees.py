@@ -61,7 +61,7 @@ class _Rebuilder:
                 count += _weight(key)
             if type(child) in ATOMS:
                 items.append(child)
-                count += _weight(child)
+                count += 1 if type(child) is int else _weight(child)
                 continue
             try:
                 item, below, size = self.step(child, depth + 1)

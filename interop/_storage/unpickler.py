@@ -19,9 +19,10 @@ from interop._storage.trees import plain_key, plain_value, rebuild
 _OPCODES = {opcode.code.encode("latin-1"): opcode for opcode in pickletools.opcodes}
 _LITERALS = {
     *("INT", "BININT", "BININT1", "BININT2", "LONG", "LONG1", "LONG4", "FLOAT", "BINFLOAT"),
-    *("STRING", "BINSTRING", "SHORT_BINSTRING", "UNICODE", "BINUNICODE", "SHORT_BINUNICODE", "BINUNICODE8"),
+    *("BINSTRING", "SHORT_BINSTRING", "UNICODE", "BINUNICODE", "SHORT_BINUNICODE", "BINUNICODE8"),
     "SHORT_BINBYTES",
 }
+_ESCAPED = {"GLOBAL", "INST", "STRING", "PERSID"}  # pickletools would warn about their odd backslashes
 _LENGTH_BYTES = {"BINBYTES": 4, "BINBYTES8": 8, "BYTEARRAY8": 8}
 _CONSTANTS = {"NONE": None, "NEWTRUE": True, "NEWFALSE": False, "EMPTY_TUPLE": ()}
 _EMPTIES = {"EMPTY_LIST": list, "EMPTY_DICT": dict, "EMPTY_SET": set}
@@ -108,6 +109,8 @@ class Unpickler:
                 return self.stack.pop()
             if opcode.name in _LENGTH_BYTES:
                 self.stack.append(self._read_bytes(opcode.name))
+            elif opcode.name in _ESCAPED:
+                self._execute_on_objects(opcode.name)
             else:
                 self._execute(opcode.name, opcode.arg.reader(self.reader) if opcode.arg else None)
 
@@ -147,7 +150,7 @@ class Unpickler:
         elif name in ("APPEND", "SETITEM"):
             self._gather(f"{name}S", [stack.pop() for _ in range(1 + (name == "SETITEM"))][::-1])
         elif name not in ("PROTO", "FRAME", "READONLY_BUFFER"):
-            self._execute_on_objects(name, argument)
+            self._execute_on_objects(name)
 
     def _gather(self, name: str, items: list[Any]) -> None:
         stack = self.stack
@@ -164,10 +167,13 @@ class Unpickler:
                 stack.append({})
             dict.update(stack[-1], zip(map(plain_key, items[::2]), items[1::2], strict=True))
 
-    def _execute_on_objects(self, name: str, argument: Any) -> None:
+    def _execute_on_objects(self, name: str) -> None:
         stack = self.stack
         if name in ("GLOBAL", "INST"):
-            stack.append(self._global(*argument.split(" ", 1)))
+            module, attribute = (self.reader.readline(1000) for _ in range(2))
+            if not attribute.endswith(b"\n"):
+                raise corrupt("the pickle stops early, or names an endless global")
+            stack.append(self._global(module[:-1].decode(), attribute[:-1].decode()))
             if name == "INST":
                 raise corrupt("the pickle makes an old-style instance")
         elif name == "STACK_GLOBAL":

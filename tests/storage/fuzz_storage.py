@@ -147,7 +147,7 @@ def main(argv=None):
     warnings.simplefilter("ignore", interop.PrecisionWarning)
     files, outcomes = list(seed_files().values()), collections.Counter()
     path = Path(tempfile.mkdtemp(prefix="interop-fuzz-")) / "case"
-    print(f"A failing case is left in {path}", flush=True)
+    print(f"If a case fails, it is left in {path}", flush=True)
     cap_memory(MEMORY_CAP)
     faulthandler.enable()
     for data in files:

@@ -13,6 +13,7 @@ import torch
 from storage_cases import assert_same_tree
 
 import interop
+from interop.testing.kits import kit_for
 from interop.testing.samples import DTYPES, random_bits
 
 
@@ -41,7 +42,7 @@ def test_training_resumes_from_a_module_and_optimiser_that_we_rewrote(program, t
 
 
 def test_tensors_values_and_ot_files_pass_through(program, tmp_path):
-    values = {name: random_bits(name, (2, 3)) for name in DTYPES if hasattr(torch, name)}
+    values = {name: random_bits(name, (2, 3)) for name in DTYPES if kit_for("torch").holds(name)}
     values |= {"epoch": 7, "note": "é", "betas": (0.5, 0.75), "steps": [1, 2], "sub": {"w": np.ones(2)}}
     interop.save(tmp_path / "values.pt", {**values, "sparse": torch.eye(2).to_sparse()}, format="libtorch")
     interop.save(tmp_path / "single.pt", np.arange(3.0), format="libtorch")

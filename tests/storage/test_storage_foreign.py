@@ -21,6 +21,7 @@ from storage_cases import (
 import interop
 from interop.backend import STANDARD_DTYPES
 from interop.testing.isolation import run_isolated
+from interop.testing.kits import kit_for
 from interop.testing.samples import DTYPES, assert_same, counting, random_bits
 
 BASE = counting("float32", (2, 3, 4))
@@ -91,11 +92,10 @@ def test_scipy_npz(load, layout):
 def test_scipy_npz_of_other_ranks_and_with_bad_indices():
     import scipy.sparse
 
-    for matrix in (
-        scipy.sparse.coo_array(BASE[0, 0]),
-        scipy.sparse.csr_array(BASE[0, 0]),
-        scipy.sparse.coo_array(BASE),
-    ):
+    matrices = [scipy.sparse.coo_array(BASE[0, 0]), scipy.sparse.csr_array(BASE[0, 0])]
+    if np.lib.NumpyVersion(scipy.__version__) >= "1.17.0":  # earlier ones may write only two axes
+        matrices.append(scipy.sparse.coo_array(BASE))
+    for matrix in matrices:
         assert_same(interop.loads(written_by(scipy.sparse.save_npz, matrix)).toarray(), matrix.toarray())
     parts = {"format": b"csr", "shape": [1, 2], "data": [1.0], "indptr": [0, 1]}
     assert_refused(written_by(np.savez, indices=[2], **parts), "out of range")
@@ -128,7 +128,7 @@ TORCH_FORMS = pytest.mark.parametrize(
 def test_torch_dtypes_and_views(load, options):
     import torch
 
-    names = [name for name in DTYPES if hasattr(torch, name)]
+    names = [name for name in DTYPES if kit_for("torch").holds(name)]
     expected = {name: random_bits(name, (2, 3)) for name in names}
     base, waves = torch.tensor(BASE), torch.tensor([1 + 2j, 3 - 4j])
     tagged = torch.ones(2)

@@ -11,6 +11,7 @@ from storage_cases import SAMPLES, assert_same_tree
 
 import interop
 from interop._storage import libtorch_writer
+from interop.testing.kits import kit_for
 from interop.testing.samples import DTYPES, assert_same, random_bits
 
 EXPECTED = json.loads((SAMPLES / "libtorch" / "expected.json").read_text())
@@ -75,9 +76,7 @@ def test_torch_reads_a_rewritten_sample_as_it_reads_the_original(name):
 
 @pytest.mark.needs("torch")
 def test_torch_reads_every_dtype_that_it_has():
-    import torch
-
-    values = {name: random_bits(name, (2, 3)).T for name in DTYPES if hasattr(torch, name)}
+    values = {name: random_bits(name, (2, 3)).T for name in DTYPES if kit_for("torch").holds(name)}
     values |= {"scalar": np.array(1.5), "empty": np.zeros((2, 0, 3))}
     module = jit_load(interop.dumps(values, format="libtorch"))
     for name, array in values.items():

@@ -267,6 +267,15 @@ def test_cycles_and_exponential_sharing_are_refused():
             interop.dumps(tree)
 
 
+@pytest.mark.needs("torch")
+def test_a_dtype_that_the_target_lacks_is_refused_with_a_way_forward():
+    import torch
+
+    data = interop.dumps({"w": torch.eye(2, dtype=torch.bfloat16).to_sparse()})
+    with pytest.raises(TypeError, match=r"x\['w'\].*bfloat16.*load into another framework"):
+        interop.loads(data, to="numpy")
+
+
 def test_wrong_arguments_are_explained():
     data = interop.dumps(1)
     for call, message in [

@@ -28,7 +28,9 @@ def test_the_package_and_we_read_each_others_flat_dicts():
 def test_the_package_accepts_any_tree_that_we_write():
     import safetensors
 
-    arrays = {dtype: random_bits(dtype, (3,)) for dtype in DTYPES}
+    is_recent = np.lib.NumpyVersion(safetensors.__version__) >= "0.8.0"
+    dtypes = [dtype for dtype in DTYPES if is_recent or not dtype.endswith(("complex64", "fnuz", "fnu"))]
+    arrays = {dtype: random_bits(dtype, (3,)) for dtype in dtypes}
     stored = dict(safetensors.deserialize(interop.dumps({"all": arrays, "plain": plain_values()})))
     assert {name: bytes(part["data"]) for name, part in stored.items()} == {
         f"all.{dtype}": array.tobytes() for dtype, array in arrays.items()
