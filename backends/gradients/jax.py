@@ -287,8 +287,8 @@ def _require_spare_thread() -> None:
     asked = os.environ.get("PJRT_NPROC") or os.environ.get("NPROC") or ""
     if (int(asked) if asked.isdigit() else Gradients.cores()) < 2 and jax.default_backend() == "cpu":
         raise Gradients.error(
-            "JAX has one CPU thread here, and its callback to the wrapped function could wait for that thread "
-            "forever. Set the environment variable PJRT_NPROC=4 before JAX starts."
+            "JAX has one CPU thread here, and its callback to the wrapped function could wait for that "
+            "thread forever. Set the environment variable PJRT_NPROC=4 before JAX starts."
         )
 
 

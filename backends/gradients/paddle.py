@@ -6,6 +6,7 @@ custom op is a chain of Paddle's own ops, whose values are swapped for ours and 
 
 import functools
 import inspect
+import math
 import sys
 import threading
 import traceback
@@ -79,11 +80,27 @@ class Primitives(Gradients):
         return bool(paddle.is_grad_enabled() and _has_gradient(x))
 
     def clone(self, x: Any) -> Any:
-        return x.clone()
+        if not (isinstance(x, paddle.Tensor) and x.is_sparse()):
+            return x.clone()
+        # Cloning a sparse tensor reads it as a dense one.
+        return x * 1.0 if self.tracks(x) else interop.to(x, "paddle", copy=True)
 
     @staticmethod
     def shield(function: Callable[..., Any]) -> Callable[..., Any]:
-        return paddle.jit.not_to_static(function)  # type: ignore[no-any-return]
+        paddle.jit.not_to_static(function)
+        set_translator = getattr(paddle.base.core, "set_eval_frame", None)
+        if set_translator is None:
+            return function
+
+        def untranslated(*arguments: Any) -> Any:
+            # The mark stops only the source rewriter. The bytecode one follows every call, and never ends.
+            translator = set_translator(None)
+            try:
+                return function(*arguments)
+            finally:
+                set_translator(translator)
+
+        return paddle.jit.not_to_static(untranslated)  # type: ignore[no-any-return]
 
 
 def _writable(leaf: Any) -> Any:
@@ -100,8 +117,8 @@ def _grad(outputs: list[Any], inputs: list[Any], seeds: list[Any]) -> Any:
         for frame in sys._current_frames().values():
             if any(caller.f_code is _GRAD_CODE for caller, _ in traceback.walk_stack(frame)):
                 raise Gradients.error(
-                    "A wrapped Paddle function cannot be differentiated while another paddle.grad is running, "
-                    "as Paddle would crash. Use loss.backward() for the other gradient."
+                    "A wrapped Paddle function cannot be differentiated while another paddle.grad is "
+                    "running, as Paddle would crash. Use loss.backward() for the other gradient."
                 )
         return paddle.grad(outputs, inputs, seeds, retain_graph=True, allow_unused=True)
 
@@ -146,14 +163,16 @@ def _speck(x: Any) -> Any:
     """One float32 element that depends on `x`. These ops all allow create_graph, unlike as_strided."""
     if 0 in x.shape:
         return x.astype("float32").sum().reshape([1])
-    return (x[(0,) * x.ndim] if x.ndim else x).astype("float32").reshape([1])
+    return x.reshape([-1])[:1].astype("float32")
 
 
 def _spread(speck: Any, like: Any) -> Any:
     """A tensor that depends on `speck`, with the shape and dtype of `like`."""
     if not like.ndim:
         return speck.reshape([]).astype(like.dtype)
-    return speck.expand(like.shape).astype(like.dtype)
+    if 0 in like.shape:
+        return speck.expand(like.shape).astype(like.dtype)
+    return speck.expand([math.prod(like.shape)]).astype(like.dtype).reshape(like.shape)
 
 
 def _refuse(cotangents: Sequence[Any]) -> list[Any]:

@@ -19,6 +19,9 @@ _busy_threads: list[int] = []  # those of TensorFlow's pool that are in a callba
 
 
 class Primitives(Gradients):
+    _is_watched: Callable[[list[Any]], bool]
+    _is_recording: Callable[[], bool]
+
     compiler_module = "tensorflow"
     dense_types = (tf.Tensor, tf.Variable)
 
@@ -224,7 +227,7 @@ def _require_spare_thread() -> None:
         raise Gradients.error(
             f"A tf.function reached TensorFlow again through wrapped functions, with all {threads} of its "
             "inter-op threads waiting, so it could hang. Allow more before TensorFlow starts: set "
-            f"TF_NUM_INTEROP_THREADS={threads + 3}, or call tf.config.threading.set_inter_op_parallelism_threads."
+            f"TF_NUM_INTEROP_THREADS={threads + 3}, or the same in tf.config.threading."
         )
 
 

@@ -1,5 +1,6 @@
 """Gradients for PyTorch."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -82,6 +83,7 @@ class Primitives(Gradients):
 
     @staticmethod
     def shield(function: Callable[..., Any]) -> Callable[..., Any]:
+        _shield_backward_passes()
         return torch.compiler.disable(function)  # type: ignore[no-any-return]
 
 
@@ -202,6 +204,13 @@ class _Pull(_Function):  # type: ignore[misc]
         raise Gradients.second_derivative_error()
 
     jvp = staticmethod(_refuse_forward_mode)
+
+
+@functools.cache
+def _shield_backward_passes() -> None:
+    """A compiled training step may call loss.backward(), which would take the compiler into these."""
+    for bridge in (_Bridge, _TransformableBridge):
+        bridge.backward = staticmethod(torch.compiler.disable(bridge.backward))  # type: ignore[method-assign]
 
 
 def _looped(

@@ -113,7 +113,7 @@ class Arguments:
 
 
 def _unbox(leaf: Any) -> tuple[Any, Route]:
-    """Layer libraries box a weight in a variable of their own. Read as an array, it would lose its gradient."""
+    """Layer libraries box a weight in their own variable. Read as an array, it would lose its gradient."""
     value = getattr(leaf, "value", None)
     route = route_of_type(type(value))
     return (value, route) if route and side_of(route).gradients else (leaf, EXTERNAL)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from interop._convert import spec, tensor_source
 from interop._core import map_leaves, to
 from interop._errors import InteropTypeError
-from interop._gradients.contract import Pullback
+from interop._gradients.backward import Backward
 from interop._gradients.errors import InteropGradientError
 from interop._gradients.handover import Side, give_back, host_side
 from interop._gradients.slots import Slot, fill, path_of
@@ -34,7 +34,7 @@ class Call:
         self.function, self.caller, self.arguments, self.constants = function, caller, arguments, constants
         self.results: Any = None  # the skeleton, once the function has run or been staged
 
-    def forward(self, inputs: Sequence[Any], wanted: Sequence[bool]) -> tuple[list[Any], "Backward | None"]:
+    def forward(self, inputs: Sequence[Any], wanted: Sequence[bool]) -> tuple[list[Any], Backward | None]:
         self.results, outputs, backward = self.run(inputs, wanted, self.caller)
         return outputs, backward
 
@@ -42,9 +42,9 @@ class Call:
         function = self.function
         if function.out is None:
             raise InteropTypeError(
-                f"{function.name} is being traced by {self.caller.name}, so it cannot be run to learn the shapes "
-                "and dtypes of its results. Give them to interop.wrap as out=: a Spec, a container of Specs, "
-                "or a function that takes the arguments' Specs and returns those."
+                f"{function.name} is being traced by {self.caller.name}, so it cannot be run to learn the "
+                "shapes and dtypes of its results. Give them to interop.wrap as out=: a Spec, a container of "
+                "Specs, or a function that takes the arguments' Specs and returns those."
             )
         out = function.out
         if callable(out):
@@ -70,7 +70,7 @@ class Call:
 
     def run(
         self, inputs: Sequence[Any], wanted: Sequence[bool], side: Side, *, lent: bool = False
-    ) -> tuple[Any, list[Any], "Backward | None"]:
+    ) -> tuple[Any, list[Any], Backward | None]:
         """The results' skeleton, its tensors and the pull-back. `lent` inputs live only for this call."""
         fn, callee, _ = self.function
         recording = any(wanted)
@@ -93,15 +93,17 @@ class Call:
             own, pullback = callee.gradients.vjp(flat, taken, wanted)
         else:
             own, pullback = flat(taken), self._refuse
-        outputs = [give_back(own, index, callee, side, pullback, None) for index in range(len(own))]
+        # A callee that lacks the caller's device has worked on the host.
+        device = side.device_of(inputs[0]) if inputs else None
+        if device is not None and callee.backend.has_device(device):
+            device = None
+        outputs = [give_back(own, index, callee, side, pullback, None, device) for index in range(len(own))]
         backward = None
         if recording and pullback:
-            backward = Backward(pullback, callee, side)
-            backward.input_dtypes = [side.dtype_of(x) for x in inputs]
-            backward.output_dtypes = [callee.dtype_of(y) for y in own]
-            backward.strangers = set(strangers)
+            forms = [side.form_of(x) if want else None for x, want in zip(inputs, wanted, strict=True)]
+            backward = Backward(pullback, side, forms, callee, list(map(callee.form_of, own)), set(strangers))
         for index, x in strangers.items():
-            outputs.insert(index, to(x, side.name, copy=True))
+            outputs.insert(index, to(x, side.name, device=device, copy=True))
         return skeleton, outputs, backward
 
     def _refuse(self, cotangents: Sequence[Any]) -> list[Any]:
@@ -134,50 +136,7 @@ def _split_results(
     skeleton = map_leaves(take_out, results)
     if sparse:
         raise InteropTypeError(
-            f"result{path_of(skeleton, sparse[0])} is sparse and has a gradient, which crosses frameworks only "
-            "for dense tensors. Return it dense, or as its values and indices."
+            f"result{path_of(skeleton, sparse[0])} is sparse and has a gradient, which crosses frameworks "
+            "only for dense tensors. Return it dense, or as its values and indices."
         )
     return skeleton, own
-
-
-class Backward:
-    """The callee's pull-back, on the caller's tensors. It undoes any narrowing of the forward pass."""
-
-    __slots__ = ("callee", "caller", "input_dtypes", "output_dtypes", "pullback", "strangers")
-    input_dtypes: list[str]
-    output_dtypes: list[str]
-    strangers: set[int]
-
-    def __init__(self, pullback: Pullback, callee: Side, caller: Side) -> None:
-        self.pullback, self.callee, self.caller = pullback, callee, caller
-
-    def __call__(self, cotangents: Sequence[Any], *, host: bool = False) -> list[Any]:
-        callee, side = self.callee, host_side() if host else self.caller
-        if self.strangers:
-            cotangents = [c for index, c in enumerate(cotangents) if index not in self.strangers]
-        taken = []
-        for cotangent, dtype in zip(cotangents, self.output_dtypes, strict=True):
-            if cotangent is not None:
-                cotangent = _dense(cotangent, side)
-                cotangent = callee.take(cotangent, _cast(cotangent, side, dtype), copy=host)
-            taken.append(cotangent)
-        gradients = self.pullback(taken)
-        given = []
-        for index, dtype in enumerate(self.input_dtypes):
-            if gradients[index] is None:
-                given.append(None)
-                continue
-            gradients[index] = _dense(gradients[index], callee)
-            cast = _cast(gradients[index], callee, dtype)
-            given.append(give_back(gradients, index, callee, side, self.pullback, cast))
-        return given
-
-
-def _dense(x: Any, side: Side) -> Any:
-    """The gradient of a look-up is sparse."""
-    return x if side.is_dense(x) else to(x, side.name, layout="dense")
-
-
-def _cast(x: Any, side: Side, dtype: str) -> str | None:
-    """No dtype where none is needed, as that is the quicker call."""
-    return None if side.dtype_of(x) == dtype else dtype

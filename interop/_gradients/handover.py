@@ -11,6 +11,7 @@ from interop._errors import InteropBufferError
 from interop._gradients.contract import Gradients, Pullback
 from interop._registry import route_of_type
 
+Form = tuple[str, str | None]  # a dtype, and a device unless there is only one
 _dtype_names: dict[tuple[Route, Any], str] = {}
 
 
@@ -23,6 +24,7 @@ class Side:
         self.dense_types = self.gradients.dense_types if self.gradients else ()
         memory = route.backend.capabilities.memory
         self.immutable, self.ignores_read_only = memory == "immutable", memory == "writable"
+        self._has_one_device = not any(map(route.backend.has_device, ("cpu:1", "cuda:0", "mps:0", "xpu:0")))
 
     def dtype_of(self, x: Any) -> str:
         key = self.route, getattr(x, "dtype", None)
@@ -33,6 +35,20 @@ class Side:
                 _dtype_names[key] = name
         return name
 
+    def device_of(self, x: Any) -> str | None:
+        return None if self._has_one_device else self.backend.device_of(x)
+
+    def form_of(self, x: Any) -> Form:
+        return self.dtype_of(x), self.device_of(x)
+
+    def cast_to(self, dtype: str, x: Any) -> str | None:
+        """No dtype where none is needed, as that is the quicker conversion."""
+        return None if self.dtype_of(x) == dtype else dtype
+
+    def densified(self, x: Any) -> Any:
+        """The gradient of a look-up is sparse."""
+        return x if self.is_dense(x) else to(x, self.name, layout="dense")
+
     def is_dense(self, x: Any) -> bool:
         return (
             self.backend.is_plain(x)
@@ -40,9 +56,9 @@ class Side:
             or describe(x, self.route).layout == "dense"
         )
 
-    def take(self, x: Any, dtype: str | None = None, *, copy: bool = False) -> Any:
+    def take(self, x: Any, dtype: str | None = None, device: str | None = None, *, copy: bool = False) -> Any:
         """`x` for the callee. A framework that could write to it gets a copy."""
-        return to(x, self.name, dtype=dtype, copy=copy or not self.immutable or None)
+        return to(x, self.name, dtype=dtype, device=device, copy=copy or not self.immutable or None)
 
 
 _sides: dict[Route, Side] = {}
@@ -66,7 +82,13 @@ _ONLY_IN_LIST = _references([object()], 0)
 
 
 def give_back(
-    tensors: list[Any], index: int, callee: Side, caller: Side, pullback: Pullback | None, dtype: str | None
+    tensors: list[Any],
+    index: int,
+    callee: Side,
+    caller: Side,
+    pullback: Pullback | None,
+    dtype: str | None,
+    device: str | None,
 ) -> Any:
     """One of the callee's outputs or gradients for the caller.
 
@@ -76,12 +98,12 @@ def give_back(
     alone = _references(tensors, index) <= _ONLY_IN_LIST
     x = tensors[index]
     if callee.immutable and not caller.ignores_read_only:
-        return to(x, caller.name, dtype=dtype)
+        return to(x, caller.name, dtype=dtype, device=device)
     if not (alone and callee.gradients and callee.gradients.owns(x, pullback)):
-        return to(x, caller.name, dtype=dtype, copy=True)
+        return to(x, caller.name, dtype=dtype, device=device, copy=True)
     if callee.immutable:
         try:
-            return to(x, caller.name, dtype=dtype, copy=False)
+            return to(x, caller.name, dtype=dtype, device=device, copy=False)
         except InteropBufferError:
             pass  # it needs a copy for another reason
-    return to(x, caller.name, dtype=dtype)
+    return to(x, caller.name, dtype=dtype, device=device)

@@ -110,9 +110,9 @@ class StagedCall:
         gradients = first.pull(cotangents)
         if not all(map(_repeats, [*outputs, *gradients], [*first.outputs, *second.pull(cotangents)])):
             raise InteropGradientError(
-                f"{self._name} had to be run again for its backward pass and did not repeat its results, so the "
-                "gradient would be wrong. Make it deterministic: pass random masks or seeds as arguments, and "
-                "put modules with dropout or batch norm in evaluation mode."
+                f"{self._name} had to be run again for its backward pass and did not repeat its results, "
+                "so the gradient would be wrong. Make it deterministic: pass random masks or seeds as "
+                "arguments, and put modules with dropout or batch norm in evaluation mode."
             )
         return gradients
 

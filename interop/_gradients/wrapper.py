@@ -1,6 +1,7 @@
 """interop.wrap."""
 
 import functools
+import inspect
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any, overload
@@ -63,7 +64,7 @@ def wrap(fn: Any = None, backend: Any = None, *, out: Any = None) -> Any:
     if backend is None:
         if fn is None or callable(fn):
             raise InteropTypeError(
-                "wrap needs the backend that the function is written in: wrap(fn, backend), or @wrap(backend)."
+                "wrap needs the backend that the function is written in: wrap(fn, backend) or @wrap(backend)."
             )
         fn, backend = None, fn
     if fn is not None and not callable(fn):
@@ -92,5 +93,9 @@ def _wrapper(function: Function) -> AnyFunction:
 
     if wrapped.__name__ == "<lambda>":  # a source rewriter would search this file for one
         wrapped.__name__ = "wrapped"
+    try:
+        inspect.signature(wrapped)
+    except (TypeError, ValueError):  # a built-in, and tracers need a signature
+        del wrapped.__wrapped__
     _shielded_call.mark(wrapped)
     return wrapped

@@ -1,4 +1,4 @@
-"""interop.wrap for every pair: `source` calls a function written in `target`, with Python's operators only."""
+"""interop.wrap for every pair: `source` calls a function written in `target`, with operators only."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -8,14 +8,13 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import interop
+from interop.testing.expectations import among
 from interop.testing.gradient_kits import differentiates, gradient_kit
 from interop.testing.kit import Kit
 from interop.testing.samples import Array
 
-every_pair = pytest.mark.among.with_args(differentiates)
-foreign_pairs = pytest.mark.among(
-    lambda source, target: source is not target and differentiates(source, target)
-)
+every_pair = among(differentiates)
+foreign_pairs = among(lambda source, target: source is not target and differentiates(source, target))
 
 
 def real(*values: float) -> Array:
@@ -63,7 +62,7 @@ def test_real_gradients_by_hand(source: Kit, target: Kit) -> None:
     assert_array_equal(dw, real(101, 240), strict=True)
 
 
-@pytest.mark.among(lambda *kits: differentiates(*kits) and all(kit.holds("complex64") for kit in kits))
+@among(lambda *kits: differentiates(*kits) and all(kit.holds("complex64") for kit in kits))
 def test_complex_gradients_by_hand(source: Kit, target: Kit) -> None:
     z, evaluate = np.array([1 + 2j], np.complex64), gradient_kit(source).evaluate
     _, (gradient,) = evaluate(interop.wrap(lambda z: [abs(z) * abs(z)], target.name), [z], [real(1)])
@@ -130,7 +129,9 @@ def test_containers_with_integer_unused_and_plain_leaves(source: Kit, target: Ki
 
 
 @every_pair
-@pytest.mark.parametrize("shape", [(), (0, 2), (200, 100)], ids=["scalar", "empty", "large"])
+@pytest.mark.parametrize(
+    "shape", [(), (0, 2), (200, 100), (1,) * 7], ids=["scalar", "empty", "large", "deep"]
+)
 def test_repeated_and_unchanged_tensors(source: Kit, target: Kit, shape: tuple[int, ...]) -> None:
     wrapped, x = interop.wrap(lambda a, b: [a, a, a * b], target.name), np.full(shape, 3, np.float32)
     seeds = [np.full(shape, seed, np.float32) for seed in (1, 10, 100)]
@@ -154,7 +155,7 @@ def test_second_derivatives_are_right_or_raise(source: Kit, target: Kit) -> None
             kit.evaluate(slope, [real(1, 2)], [real(1, 1)])
 
 
-@pytest.mark.among(lambda source, target: source.can.dense and differentiates(target))
+@among(lambda source, target: source.can.dense and differentiates(target))
 def test_the_function_cannot_change_the_callers_tensors(source: Kit, target: Kit) -> None:
     def scribble(x: Any) -> Any:
         target.overwrite(x)
@@ -165,9 +166,7 @@ def test_the_function_cannot_change_the_callers_tensors(source: Kit, target: Kit
     assert_array_equal(source.read(x), [1, 2])
 
 
-@pytest.mark.among(
-    lambda source, target: source is not target and source.can.dense and differentiates(target)
-)
+@among(lambda source, target: source is not target and source.can.dense and differentiates(target))
 def test_results_are_independent_of_what_the_function_keeps(source: Kit, target: Kit) -> None:
     weight = target.make(np.ones(20_000, np.float32))
     wrapped = interop.wrap(lambda x: weight, target.name)
@@ -179,7 +178,7 @@ def test_results_are_independent_of_what_the_function_keeps(source: Kit, target:
     assert source.read(result).all()
 
 
-@pytest.mark.among.with_args(differentiates)
+@among(differentiates)
 def test_numpy_callers_get_plain_values(kit: Kit) -> None:
     result = interop.wrap(lambda x, *, by: {"y": x * by}, kit.name)(real(1, 2), by=real(3, 4))
     assert type(result["y"]) is np.ndarray

@@ -128,3 +128,13 @@ def test_paddle_static_graphs_are_refused():
     with pytest.raises(Exception, match="Paddle's static graphs"):
         paddle.jit.to_static(model, full_graph=True)(paddle.ones([2]))
     assert paddle.in_dynamic_mode()
+
+
+@pytest.mark.needs("paddle")
+def test_a_sparse_tensor_from_paddle_to_paddle():
+    import paddle
+
+    densify, x = interop.wrap(lambda x: x.to_dense(), "paddle"), paddle.eye(2)
+    assert densify(x.to_sparse_coo(2)).tolist() == [[1, 0], [0, 1]]
+    densify(_tracked(x).to_sparse_coo(2)).sum().backward()
+    assert x.grad.tolist() == [[1, 0], [0, 1]]
