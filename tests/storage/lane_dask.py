@@ -1,21 +1,15 @@
 """Packed trees on a real Dask cluster: pytest tests/storage/lane_dask.py
 
-Needs distributed, torch and jax.
+Needs distributed, torch, jax and ml_dtypes. Workers import this file, so only the tests import torch.
 """
 
 import sys
 
-import cloudpickle
 import numpy as np
 import pytest
-import torch
 from distributed import Client, LocalCluster
 
 import interop
-
-cloudpickle.register_pickle_by_value(
-    sys.modules[__name__]
-)  # or the workers would import this file, and torch
 
 
 @pytest.fixture(scope="module")
@@ -36,12 +30,12 @@ def double_in_numpy(packed):
 
 
 def frameworks_imported():
-    import sys
-
     return sorted({"torch", "jax", "tensorflow", "paddle"} & set(sys.modules))
 
 
 def test_a_tree_passes_between_workers_that_import_only_their_own_framework(client):
+    import torch
+
     first, second = sorted(client.nthreads())
     dense = torch.arange(2_000_000.0).reshape(1000, 2000)
     tree = {"dense": dense, "sparse": torch.eye(1000).flip(0).to_sparse(), "step": 1}
@@ -58,6 +52,8 @@ def test_a_tree_passes_between_workers_that_import_only_their_own_framework(clie
 
 
 def test_packed_trees_work_as_plain_arguments(client):
+    import torch
+
     def total(packed):
         return float(interop.unpack(packed, to="numpy")["x"].astype(np.float32).sum())
 
