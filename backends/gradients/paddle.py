@@ -83,7 +83,9 @@ class Primitives(Gradients):
         if not (isinstance(x, paddle.Tensor) and x.is_sparse()):
             return x.clone()
         # Cloning a sparse tensor reads it as a dense one.
-        return x * 1.0 if self.tracks(x) else interop.to(x, "paddle", copy=True)
+        return (
+            paddle.sparse.neg(paddle.sparse.neg(x)) if self.tracks(x) else interop.to(x, "paddle", copy=True)
+        )
 
     @staticmethod
     def shield(function: Callable[..., Any]) -> Callable[..., Any]:

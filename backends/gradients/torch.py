@@ -1,6 +1,5 @@
 """Gradients for PyTorch."""
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -206,11 +205,11 @@ class _Pull(_Function):  # type: ignore[misc]
     jvp = staticmethod(_refuse_forward_mode)
 
 
-@functools.cache
 def _shield_backward_passes() -> None:
     """A compiled training step may call loss.backward(), which would take the compiler into these."""
     for bridge in (_Bridge, _TransformableBridge):
-        bridge.backward = staticmethod(torch.compiler.disable(bridge.backward))  # type: ignore[method-assign]
+        if not hasattr(bridge.backward, "__wrapped__"):
+            bridge.backward = staticmethod(torch.compiler.disable(bridge.backward))  # type: ignore[method-assign]
 
 
 def _looped(

@@ -65,4 +65,6 @@ print(json.dumps(report))
 
 def growth_per_step(steps, size, names, **options):
     """For each case, the bytes of resident memory and the Python objects that a step adds."""
-    return json.loads(run_isolated(_PROGRAM, str(steps), str(size), *names, **options))
+    return json.loads(
+        run_isolated(_PROGRAM, str(steps), str(size), *names, env={"OMP_NUM_THREADS": "1"}, **options)
+    )

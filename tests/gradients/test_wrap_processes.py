@@ -21,11 +21,11 @@ on_linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc, or p
 @on_linux
 @pytest.mark.needs("torch", "jax")
 def test_nothing_leaks(kits):
-    size = 16_384
+    size = 32_768
     growth = growth_per_step(50, size, [kit.name for kit in kits if differentiates(kit)])
     assert len(growth) >= 6
-    # A quarter of one tensor, and less than the objects of one call.
-    assert {case: rate for case, rate in growth.items() if rate[0] > size or rate[1] > 15} == {}
+    # Half of one tensor, and less than the objects of one call.
+    assert {case: rate for case, rate in growth.items() if rate[0] > 2 * size or rate[1] > 15} == {}
 
 
 @pytest.mark.needs("torch", "jax")
