@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import inspect
+import os
 
 import numpy as np
 import pytest
@@ -223,7 +224,9 @@ def test_half_precision(source, target, dtype):
 
 
 @foreign_pairs
-def test_an_unused_output_does_not_spoil_the_gradient(source, target):
+def test_an_unused_output_does_not_spoil_the_gradient(source, target, request):
+    if target.name == "jax" and os.environ.get("INTEROP_PUBLIC_ROUTES") == "1":
+        request.applymarker(pytest.mark.xfail(reason="jax.vjp documents only real zeros", strict=True))
     wrapped = interop.wrap(lambda x: (x + x, x**0.5), target.name)
     zero = np.zeros(2, np.float32)
     assert_array_equal(
