@@ -7,7 +7,6 @@ import mmap
 import os
 import stat
 import sys
-import threading
 from typing import Any
 
 import numpy as np
@@ -16,6 +15,7 @@ from interop._core import Buffer, allocate, threads_for
 from interop._errors import InteropTypeError, InteropValueError, type_name
 from interop._storage.errors import corrupt
 from interop._storage.records import ALIGNMENT, CHUNK_BYTES, Array
+from interop._threads import in_threads
 
 # Without it, Linux refuses a private mapping that is larger than memory. Python names it from 3.13.
 _NO_RESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000 if sys.platform == "linux" else 0)
@@ -94,27 +94,10 @@ class _FileSource(Source):
         self.descriptor, self.size = descriptor, os.fstat(descriptor).st_size
 
     def fill(self, offset: int, out: Array) -> None:
-        step = max(-(-len(out) // threads_for(len(out))), 1)
-        helpers, errors = [], []
-
-        def fill_from(start: int) -> None:
-            try:
-                self._fill_part(offset + start, out[start : start + step])
-            except Exception as error:
-                errors.append(error)
-
-        for start in range(step, len(out), step):
-            try:
-                helper = threading.Thread(target=fill_from, args=(start,))
-                helper.start()
-                helpers.append(helper)
-            except RuntimeError:  # no thread is to be had, as while the interpreter exits
-                fill_from(start)
-        fill_from(0)
-        for helper in helpers:
-            helper.join()
-        if errors:
-            raise errors[0]
+        count = threads_for(len(out))
+        step = max(-(-len(out) // count), 1)
+        starts = range(0, len(out), step)
+        in_threads(lambda start: self._fill_part(offset + start, out[start : start + step]), starts, count)
 
     def _fill_part(self, offset: int, out: Array) -> None:
         while len(out):

@@ -40,11 +40,17 @@ def as_expected(tree):
     }
 
 
-def jit_load(data):
+def torchscript():
     import torch
 
+    if not hasattr(torch.jit, "load"):
+        pytest.skip("this torch has dropped TorchScript")
+    return torch.jit
+
+
+def jit_load(data):
     with warnings.catch_warnings(action="ignore"):  # TorchScript is deprecated
-        return torch.jit.load(io.BytesIO(data))
+        return torchscript().load(io.BytesIO(data))
 
 
 @each_sample
@@ -136,7 +142,7 @@ def test_a_traced_module_gives_its_attributes():
 
     layer, output = torch.nn.Sequential(torch.nn.Linear(2, 3)), io.BytesIO()
     with warnings.catch_warnings(action="ignore"):
-        torch.jit.save(torch.jit.trace(layer, torch.ones(2)), output)
+        torchscript().save(torch.jit.trace(layer, torch.ones(2)), output)
     assert torch.equal(interop.loads(output.getvalue())["0"]["weight"], layer[0].weight)
 
 
