@@ -33,7 +33,7 @@ _DTYPES = frozenset(name for name in ALL_DTYPES if hasattr(jnp, name))
 _KNOWN_DTYPES = frozenset(map(jnp.dtype, _DTYPES))
 _SPARSE_LAYOUTS = {"BCOO": "coo", "BCSR": "csr", "COO": "coo", "CSR": "csr", "CSC": "csc"}
 _X64_REMEDY = 'turn on 64-bit types with jax.config.update("jax_enable_x64", True)'
-_from_capsule, _SingleDevice = Buffer.from_capsule, jax.sharding.SingleDeviceSharding
+_from_capsule = Buffer.from_capsule
 
 
 class Adapter(Backend):
@@ -53,15 +53,14 @@ class Adapter(Backend):
     )
 
     def __init__(self) -> None:
-        self._array_type: Any
-        self._to_capsule: Any
-        self._array_type, self._to_capsule = self.fast_path("capsule export", _prove_export) or (None, None)
+        exporting: Any = self.fast_path("capsule export", _prove_export) or (None, None, None)
+        self._array_type, self._unsharded, self._to_capsule = exporting
         self._from_capsule: Any = self.fast_path("capsule import", _prove_import)
         cpus = jax.local_devices(backend="cpu") if self._from_capsule else ()
         self._direct_devices = {_name(device): device for device in cpus}
 
     def export(self, x: Any, streams: Streams) -> Buffer | Deferred | Sparse:
-        if type(x) is self._array_type and type(x.sharding) is _SingleDevice and not x.is_deleted():
+        if type(x) is self._array_type and type(x.sharding) is self._unsharded and not x.is_deleted():
             # Never x itself: x.delete() aborts the process while x is exported.
             twin = x._fully_replicated_shard()
             if twin.platform() == "cpu":
@@ -198,14 +197,14 @@ def _sample() -> Buffer:
     return buffer
 
 
-def _prove_export() -> tuple[type, Callable[[Any], Any]] | None:
+def _prove_export() -> tuple[type, type, Callable[[Any], Any]] | None:
     from jaxlib import _jax
 
     with jax.ensure_compile_time_eval():
         array = jax.dlpack.from_dlpack(_sample())
     exported = _from_capsule(_jax.buffer_to_dlpack_managed_tensor(array._fully_replicated_shard()))
     right = array.platform() == "cpu" and exported.address == array.unsafe_buffer_pointer()
-    return (type(array), _jax.buffer_to_dlpack_managed_tensor) if right else None
+    return (type(array), type(array.sharding), _jax.buffer_to_dlpack_managed_tensor) if right else None
 
 
 def _prove_import() -> Callable[..., Any] | None:

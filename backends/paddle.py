@@ -6,10 +6,10 @@ any other deleter (`release_later`), and an address already in the table goes in
 """
 
 import functools
+import sys
 from typing import Any
 
 import numpy as np
-import paddle
 
 from interop.backend import (
     STANDARD_DTYPES,
@@ -29,6 +29,21 @@ from interop.backend import (
     split_device,
     traced_error,
 )
+
+
+def _refuse_fatal_import() -> None:
+    loaded = getattr(sys.modules.get("tensorflow"), "__version__", "")
+    old = loaded and tuple(map(int, loaded.split(".")[:2])) < (2, 22)
+    if old and sys.platform == "linux" and "paddle" not in sys.modules:
+        raise ImportError(
+            f"Importing Paddle after TensorFlow {loaded} crashes the process. Import paddle first, or "
+            "upgrade TensorFlow to 2.22"
+        )
+
+
+_refuse_fatal_import()
+
+import paddle  # noqa: E402
 
 _NAMES = STANDARD_DTYPES | {"bfloat16", "float8_e4m3fn", "float8_e5m2"}
 _DTYPES = {name: getattr(paddle, name) for name in _NAMES if hasattr(paddle, name)}

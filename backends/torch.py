@@ -9,6 +9,7 @@ from torch.utils import dlpack
 
 from interop.backend import (
     ALL_DTYPES,
+    FLOAT8_DTYPES,
     STANDARD_DTYPES,
     Backend,
     Buffer,
@@ -29,6 +30,8 @@ from interop.backend import (
 
 _DTYPES = {name: getattr(torch, name) for name in ALL_DTYPES if hasattr(torch, name)}
 _KNOWN_DTYPES = frozenset(_DTYPES.values())
+# Older versions' capsules cannot carry these, so they travel as bytes.
+_FLOAT8_NAMES = {dtype: name for name, dtype in _DTYPES.items() if name in FLOAT8_DTYPES}
 _LAYOUTS = {
     torch.sparse_coo: "coo",
     torch.sparse_csr: "csr",
@@ -120,6 +123,8 @@ class Adapter(Backend):
             return Buffer.from_capsule(x.__dlpack__(stream=-1 if stream is None else stream))
 
     def import_dense(self, buffer: Buffer) -> Any:
+        if buffer.dtype in FLOAT8_DTYPES:
+            return buffer.view("uint8").feed(dlpack.from_dlpack).view(_DTYPES[buffer.dtype])
         return buffer.feed(dlpack.from_dlpack)
 
     def describe(self, x: Any) -> Spec:
@@ -202,6 +207,9 @@ def _prove_exchange() -> Exchange | None:
 
 
 def _borrow_by_capsule(x: Any, storage: Any) -> Buffer:
+    dtype = _FLOAT8_NAMES.get(x.dtype)
+    if dtype:
+        return Buffer.from_capsule(dlpack.to_dlpack(x.detach().view(torch.uint8))).view(dtype)
     return Buffer.from_capsule(dlpack.to_dlpack(x.detach()))
 
 

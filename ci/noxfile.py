@@ -150,7 +150,7 @@ def portable(session: nox.Session) -> None:
 @nox.session
 def dask(session: nox.Session) -> None:
     """pack and unpack on a local cluster."""
-    run_lane_file(session, "tests/storage/lane_dask.py", "dask", "distributed", "torch", *EXTRAS)
+    run_lane_file(session, "tests/storage/lane_dask.py", "dask", "distributed", "torch", "jax", *EXTRAS)
 
 
 slow = functools.partial(nox.session, default=False, tags=["slow"])
@@ -166,7 +166,9 @@ def arm(session: nox.Session) -> None:
 def oldest(session: nox.Session) -> None:
     """The oldest versions that we declare."""
     session.install("-q", "-r", str(ROOT / "ci/oldest.txt"), built("sdist"))
-    run_tests(session, "--backend=numpy,torch,tensorflow,paddle,jax,sparse")
+    # Paddle cannot be imported after this TensorFlow, and tests' child processes import in any order.
+    run_tests(session, "--backend=numpy,torch,tensorflow,jax,sparse")
+    run_tests(session, "--backend=numpy,torch,paddle,jax", *NUMPY_ONLY)
 
 
 @slow(python="3.13", venv_backend="uv|virtualenv")

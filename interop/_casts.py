@@ -1,6 +1,5 @@
 """Casts on the host. Every pair of frameworks uses these, so all get the same values."""
 
-import threading
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -10,6 +9,7 @@ import numpy as np
 from interop._core import Buffer, allocate, threads_for
 from interop._dtypes import STANDARD_DTYPES
 from interop._errors import InteropOverflowError, warn_precision
+from interop._threads import in_threads
 
 Array = np.ndarray[Any, Any]
 _BLOCK_ITEMS = 1 << 16
@@ -89,43 +89,20 @@ def _in_blocks(work: Callable[[Array, Array], None], out: Array, values: Array) 
     if values.nbytes <= _BLOCK_BYTES:
         work(out, values)
         return
-    out, values = (
-        (out.reshape(-1), values.reshape(-1))
-        if values.flags.c_contiguous
-        else (out.squeeze(), values.squeeze())
-    )
+    if values.flags.c_contiguous:
+        out, values = out.reshape(-1), values.reshape(-1)
+    else:
+        out, values = out.squeeze(), values.squeeze()
     rows = max(1, _BLOCK_BYTES // values[:1].nbytes)
     # NumPy is slow across a transposition, so such pieces first go through the tiled copy, if they are small.
     tiled = abs(values.strides[-1]) > min(map(abs, values.strides)) and max(rows, 32) * 32 <= len(values)
-    starts = range(0, len(values), max(rows, 32) if tiled else rows)
-    errors: list[Exception] = []
+    rows = max(rows, 32) if tiled else rows
 
-    def run(share: range) -> None:
-        try:
-            for start in share:
-                piece = values[start : start + starts.step]
-                work(
-                    out[start : start + starts.step],
-                    Buffer.from_numpy(piece)._copy().to_numpy() if tiled else piece,
-                )
-        except Exception as error:
-            errors.append(error)
+    def cast_piece(start: int) -> None:
+        piece = values[start : start + rows]
+        work(out[start : start + rows], Buffer.from_numpy(piece)._copy().to_numpy() if tiled else piece)
 
-    count = threads_for(values.nbytes // 4)
-    own, *others = (starts[len(starts) * n // count : len(starts) * (n + 1) // count] for n in range(count))
-    helpers = []
-    for share in others:
-        try:
-            helper = threading.Thread(target=run, args=(share,))
-            helper.start()
-            helpers.append(helper)
-        except RuntimeError:  # no thread is to be had, as while the interpreter exits
-            run(share)
-    run(own)
-    for helper in helpers:
-        helper.join()
-    if errors:
-        raise errors[0]
+    in_threads(cast_piece, range(0, len(values), rows), threads_for(values.nbytes // 4))
 
 
 def cast(buffer: Buffer, dtype: str, remedy: str | None) -> Buffer:

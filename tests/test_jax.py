@@ -95,7 +95,7 @@ def test_virtual_devices_and_shards():
         from interop import InteropError, explain, spec, to
 
         x, devices = to(np.arange(32).reshape(4, 8), "numpy", dtype="float32"), jax.devices()
-        for device in ("cpu:2", devices[2], jax.sharding.SingleDeviceSharding(devices[2])):
+        for device in ("cpu:2", devices[2], jax.device_put(x, devices[2]).sharding):
             third = to(x, "jax", device=device)
             assert third.devices() == {devices[2]} and spec(third).device == "cpu:2"
         assert np.shares_memory(to(third, "numpy"), x) and (third + 1).devices() == {devices[2]}

@@ -1,3 +1,5 @@
+import sys
+
 import numpy as np
 import pytest
 
@@ -87,4 +89,16 @@ def test_the_deleter_table_and_static_graphs():
         paddle.enable_static()
         with pytest.raises(InteropError, match="interop.wrap"):
             to(paddle.static.data("x", [2], "float32"), "numpy")
+    """)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the crash is known only on Linux")
+def test_an_import_that_would_crash_is_refused():
+    run_isolated("""
+        import sys, types
+        import interop, pytest
+
+        sys.modules["tensorflow"] = types.SimpleNamespace(__version__="2.21.0")
+        with pytest.raises(interop.InteropError, match="Import paddle first"):
+            interop.to([1], "paddle")
     """)

@@ -1,4 +1,3 @@
-import gc
 import warnings
 import weakref
 
@@ -55,6 +54,9 @@ def test_tensors_without_memory_are_refused(torch):
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("transform", ["vmap", "grad", "functionalize", "trace"])
 def test_traced_values_point_to_wrap(torch, transform):
+    if transform == "trace" and not hasattr(torch.jit, "trace"):
+        pytest.skip("this torch has dropped TorchScript")
+
     def function(x):
         return to(to(x, "numpy"), "torch").sum()
 
@@ -135,10 +137,11 @@ def test_the_source_is_released_at_once(torch):
 
 def test_a_loop_of_round_trips_holds_no_chain(torch):
     x = np.ones(3)
-    before = sum(type(item).__name__ == "Buffer" for item in gc.get_objects())
-    for _ in range(1000):
+    earlier = []
+    for _ in range(100):
+        earlier.append(weakref.ref(x))
         x = to(to(x, "torch"), "numpy")
-    assert sum(type(item).__name__ == "Buffer" for item in gc.get_objects()) - before < 10
+    assert [hop for hop, alive in enumerate(earlier) if alive() is not None] == [0]
 
 
 def test_a_rebound_result_is_not_mistaken_for_the_old_one(torch):

@@ -7,6 +7,7 @@ cdef struct Return:
     Release release
     DLLegacy* legacy
     DLVersioned* versioned
+    PyObject* owner
 
 
 cdef object malformed(str problem):
@@ -82,22 +83,28 @@ cdef void call_deleter(DLLegacy* legacy, DLVersioned* versioned) noexcept:
 
 cdef void finish_return(Release* release) noexcept:
     call_deleter((<Return*>release).legacy, (<Return*>release).versioned)
+    Py_XDECREF((<Return*>release).owner)
     free(release)
 
 
-cdef void drop_tensor(Buffer buffer) noexcept:
+cdef void drop_owner(Buffer buffer) noexcept:
+    """Lets go of whatever keeps the memory alive, through the queue where it is unsafe to do so now."""
     cdef DLLegacy* legacy = buffer.legacy
     cdef DLVersioned* versioned = buffer.versioned
     cdef Return* later = NULL
-    if legacy == NULL and versioned == NULL:
-        return
+    cdef bint entered = release_enter()
     buffer.legacy, buffer.versioned = NULL, NULL
     # Only a tensor that we imported by a claim could re-enter the consumer's lock as it dies.
-    if buffer.release_later and claimed_addresses:
+    if not entered or (buffer.release_later and claimed_addresses):
         later = <Return*>malloc(sizeof(Return))
     if later == NULL:
         call_deleter(legacy, versioned)
+        buffer.owner = None
     else:
-        later.legacy, later.versioned = legacy, versioned
+        later.legacy, later.versioned, later.owner = legacy, versioned, <PyObject*>buffer.owner
+        Py_INCREF(buffer.owner)
+        buffer.owner = None
         release_init(&later.release, finish_return)
         release_request(&later.release, RELEASE_LATER)
+    if entered:
+        release_leave()

@@ -8,8 +8,8 @@ cdef enum:
 
 
 @cython.final
-@cython.trashcan(True)  # chains of owners can be hundreds of thousands long
-@cython.no_gc_clear
+@cython.freelist(8)
+@cython.no_gc  # a cycle through a Buffer also passes through a tensor that the collector cannot see into
 cdef class Buffer:
     """Strided memory, and whatever keeps it alive. Adapters export to it and import from it."""
 
@@ -38,7 +38,7 @@ cdef class Buffer:
     def __dealloc__(self):
         forget_result(self)
         drop_claim(self)
-        drop_tensor(self)
+        drop_owner(self)
         if self.dims != self.inline_dims:
             free(self.dims)
 
@@ -211,7 +211,7 @@ cdef class Buffer:
     cdef Buffer derive(self, int rank):
         cdef Buffer other = new_buffer(rank, self.number, self.data)
         other.place, other.swapped, other.readonly = self.place, self.swapped, self.readonly
-        other.owner, other.on_share = self, self.on_share
+        other.owner, other.on_share, other.release_mode = self, self.on_share, self.release_mode
         return other
 
     cdef Buffer alias(self):

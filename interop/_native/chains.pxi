@@ -24,11 +24,10 @@ cdef inline void forget_result(Buffer buffer) noexcept:
 
 cdef inline void shorten_chain(Buffer buffer, source) noexcept:
     cdef PyObject* found = recent_results[result_slot(<PyObject*>source)]
-    # With no references left, it is waiting in the trashcan to be freed.
-    if found == NULL or Py_REFCNT(found) == 0 or (<Buffer>found).result != <PyObject*>source:
+    if found == NULL or (<Buffer>found).result != <PyObject*>source:
         return
     cdef Buffer earlier = <Buffer>found
     if earlier.data == buffer.data and earlier.low == buffer.low and earlier.high == buffer.high:
+        drop_owner(buffer)
         buffer.owner = earlier.owner if earlier.is_link else earlier
         buffer.is_link = True
-        drop_tensor(buffer)

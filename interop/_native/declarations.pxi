@@ -62,6 +62,8 @@ cdef extern from "release.h":
     void release_init(Release*, void (*)(Release*) noexcept)
     void release_request(Release*, int mode) nogil
     bint release_holds_gil() nogil
+    bint release_enter()
+    void release_leave()
     void release_drain()
     void release_close()
     void release_after_fork()

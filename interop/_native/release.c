@@ -7,11 +7,15 @@
 #define PyThreadState_GetUnchecked _PyThreadState_UncheckedGet
 #endif
 
+/* Python's own guard against deep destructors allows more than a thread's stack holds, from 3.13. */
+#define MAX_NESTING 16
+
 static _Atomic(Release *) waiting;
 static atomic_int scheduled;  /* a pending call is on its way */
 static atomic_int scheduling; /* threads inside Py_AddPendingCall */
 static atomic_int closed;     /* the interpreter is exiting */
 static _Thread_local int draining;
+static _Thread_local struct { int depth, overflowed; } nesting;
 
 void release_init(Release *release, void (*run)(Release *)) {
     release->run = run;
@@ -30,6 +34,18 @@ void release_drain(void) {
         }
     }
     draining = 0;
+}
+
+int release_enter(void) {
+    if (nesting.depth < MAX_NESTING) return ++nesting.depth;
+    nesting.overflowed = 1;
+    return 0;
+}
+
+void release_leave(void) {
+    if (--nesting.depth || !nesting.overflowed) return;
+    nesting.overflowed = 0;
+    release_drain();
 }
 
 static int drain_as_pending_call(void *unused) {

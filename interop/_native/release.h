@@ -18,6 +18,9 @@ int release_holds_gil(void);
 /* Safe on any thread, with or without the GIL. Only the first request counts. */
 void release_request(Release *release, int mode);
 /* These need the GIL. */
+/* Bracket a release that may cause others. If entering fails the stack is too deep: queue it instead. */
+int release_enter(void);
+void release_leave(void);
 void release_drain(void);
 void release_close(void);
 void release_after_fork(void);
