@@ -5,7 +5,6 @@ from typing import Any
 import cupy
 
 from interop.backend import (
-    STANDARD_DTYPES,
     Backend,
     Buffer,
     Capabilities,

@@ -23,7 +23,6 @@ from interop.backend import (
     device_name,
     dtype_error,
     host_array,
-    split_device,
     traced_error,
 )
 
@@ -143,7 +142,10 @@ class Adapter(Backend):
             kind, index = given.name.lower().split(":")[-2:]
             return device_name("cuda" if kind == "gpu" else kind, int(index))
         text = given.to_string() if isinstance(given, tf.DeviceSpec) else getattr(given, "name", given)
-        return _device_name(text) if isinstance(text, str) and text.startswith("/") else None
+        try:
+            return _device_name(text) if isinstance(text, str) and text.startswith("/") else None
+        except ValueError:
+            return None
 
     def current_device(self, kind: str) -> str:
         return next(name for name in _logical_names() if name.startswith(kind))
@@ -240,9 +242,9 @@ def _logical_name(device: str) -> str:
 
 
 def _device_name(place: str) -> str:
-    kind, index = split_device(
-        ":".join(place.lower().rpartition("/")[2].removeprefix("device:").split(":")[-2:])
-    )
+    """A symbolic tensor's place may leave the kind or the index open."""
+    found = tf.DeviceSpec.from_string(place)
+    kind, index = (found.device_type or "cpu").lower(), found.device_index or 0
     if kind == "gpu":
         ordinals = _gpu_ordinals()
         return f"cuda:{ordinals[index] if index < len(ordinals) else index}"

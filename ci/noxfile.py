@@ -167,8 +167,10 @@ def oldest(session: nox.Session) -> None:
     """The oldest versions that we declare."""
     session.install("-q", "-r", str(ROOT / "ci/oldest.txt"), built("sdist"))
     # Paddle cannot be imported after this TensorFlow, and tests' child processes import in any order.
-    run_tests(session, "--backend=numpy,torch,tensorflow,jax,sparse")
-    run_tests(session, "--backend=numpy,torch,paddle,jax", *NUMPY_ONLY)
+    # Some fast paths are newer than these versions, too.
+    options = ("-k", "not test_every_fast_path_is_in_use")
+    run_tests(session, "--backend=numpy,torch,tensorflow,jax,sparse", *options)
+    run_tests(session, "--backend=numpy,torch,paddle,jax", *options, *NUMPY_ONLY)
 
 
 @slow(python="3.13", venv_backend="uv|virtualenv")

@@ -8,6 +8,7 @@ class InteropError(Exception):
     """The base of every error. Each one is also the built-in error that fits its cause."""
 
     __module__ = "interop"
+    ag_pass_through = True  # or AutoGraph replaces it with an error of its own
 
 
 class PrecisionWarning(UserWarning):

@@ -51,7 +51,7 @@ def test_kernels_at_a_size_that_uses_threads(sp):
     csr = to(x, "numpy", layout="csr")
     for found, wanted in zip(
         (csr.indptr, csr.indices, csr.data), (expected.indptr, expected.indices, expected.data)
-    ):  # noqa: B905
+    ):
         assert np.array_equal(found, wanted)
     assert np.array_equal(to(expected, "numpy", layout="coo").coords, expected.tocoo().coords)
 

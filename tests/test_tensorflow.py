@@ -34,13 +34,21 @@ def test_ops_do_not_write_over_imported_memory(tf):
 
 def test_symbolic_values_point_to_wrap(tf):
     variable = tf.Variable(1.0)
-    for function in (
-        lambda x: to(x, "numpy"),
-        lambda x: to(variable, "numpy"),
-        lambda x: to(x, "tf", copy=True),
-    ):
+
+    def placed(x):
+        with tf.device("/device:CPU:*"):
+            assert interop.spec(x + 1).device == "cpu"
+        return to(x, "numpy")
+
+    def captured(x):
+        return to(variable, "numpy")
+
+    def copied(x):
+        return to(x, "tf", copy=True)
+
+    for function in (placed, captured, copied):
         with pytest.raises(InteropError, match="interop.wrap"):
-            tf.function(function, autograph=False)(tf.ones(2))
+            tf.function(function)(tf.ones(2))
     add = tf.function(lambda x: to(x, "tf") + to(np.ones(2, np.float32), x), autograph=False)
     assert add(tf.ones(2)).numpy().tolist() == [2, 2]
 

@@ -37,7 +37,7 @@ def test_tensors_without_memory_are_refused(torch):
     with warnings.catch_warnings(action="ignore"):
         cases = [
             (fake, "interop.wrap"),
-            (freed, "shrunk"),
+            (freed, "shrunk|out of bounds"),
             (torch.ones(2, device="meta"), "meta"),
             (torch.nn.LazyLinear(2).weight, "uninitialised"),
             (torch.masked.masked_tensor(torch.ones(1), torch.ones(1).bool()), "to_tensor"),

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from interop import InteropError
 from interop.backend import Gradients, host_array
 
 _Backward = Callable[[Sequence[Any]], list[Any]]
@@ -113,14 +112,7 @@ class Primitives(Gradients):
 
     @staticmethod
     def shield(function: Callable[..., Any]) -> Callable[..., Any]:
-        def unconverted(*arguments: Any) -> Any:
-            try:
-                return function(*arguments)
-            except InteropError as error:
-                vars(error)["ag_pass_through"] = True  # or AutoGraph replaces it with its StagingError
-                raise
-
-        return tf.autograph.experimental.do_not_convert(unconverted)  # type: ignore[no-any-return]
+        return tf.autograph.experimental.do_not_convert(function)  # type: ignore[no-any-return]
 
 
 def _unless_zero(cotangents: Sequence[Any]) -> Sequence[Any]:

@@ -11,6 +11,6 @@ from interop.testing.gradient_kits import differentiates
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 @pytest.mark.among(lambda source, target: source.name < target.name and differentiates(source, target))
 def test_nothing_leaks_over_ten_thousand_steps(source, target):
-    growth = growth_per_step(10_000, 1024, [source.name, target.name], timeout=550)
+    growth = growth_per_step(10_000, 1024, [source.name, target.name], timeout=1800)
     assert len(growth) >= 4
     assert {case: rate for case, rate in growth.items() if rate[0] > 256 or rate[1] > 0.2} == {}

@@ -5,7 +5,7 @@ import json
 from interop.testing.isolation import run_isolated
 
 _PROGRAM = """
-import gc, json, os, sys
+import ctypes, gc, json, os, sys
 import numpy as np
 import interop
 from interop.testing.gradient_kits import gradient_kit
@@ -44,6 +44,7 @@ def cases(source, target):
 
 def measure():
     gc.collect()
+    ctypes.CDLL(None).malloc_trim(0)  # freed pages stay resident by chance, and would count as growth
     with open("/proc/self/statm") as status:
         return int(status.read().split()[1]) * os.sysconf("SC_PAGE_SIZE"), sys.getallocatedblocks()
 

@@ -37,7 +37,7 @@ def test_func_transforms(kit):
 
 
 @pytest.mark.needs("torch", "jax")
-@pytest.mark.filterwarnings("ignore:.*torch.jit:DeprecationWarning")
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
 def test_modes_that_are_refused():
     import torch
     from torch.autograd import forward_ad
@@ -51,8 +51,9 @@ def test_modes_that_are_refused():
         torch.func.grad(lambda x: torch.func.grad(cube)(x))(x[0])
     with pytest.raises(interop.InteropError, match="second derivatives"):
         torch.autograd.functional.hessian(lambda x: (cube(x) + x * x).sum(), x)
-    with pytest.raises(interop.InteropError, match=r"torch\.jit\.trace"):
-        torch.jit.trace(lambda x: cube(x), x)
+    if hasattr(torch.jit, "trace"):  # later releases have dropped it
+        with pytest.raises(interop.InteropError, match=r"torch\.jit\.trace"):
+            torch.jit.trace(lambda x: cube(x), x)
 
 
 @pytest.mark.among(lambda source, target: source is not target and differentiates(source, target))
