@@ -260,5 +260,9 @@ def _shape_of_slices(x: Any) -> Any:
 def _export_sparse(x: Any) -> Sparse:
     shape = tuple(host_array(x.dense_shape).tolist())
     if isinstance(x, tf.IndexedSlices):
-        return Sparse(shape, x.values, (x.indices,))
+        indices = host_array(x.indices)
+        if indices.ndim == 1:
+            return Sparse(shape, x.values, (x.indices,))
+        values = host_array(x.values)
+        return Sparse(shape, values.reshape(indices.size, *values.shape[indices.ndim :]), (indices.ravel(),))
     return Sparse(shape, x.values, x.indices, transposed=True)

@@ -26,7 +26,7 @@ def read_target(target: Any) -> tuple[Route, str | None]:
     route = route_of_type(np.ndarray if isinstance(target, np.generic) else type(target))
     if route is None:
         raise InteropTypeError(
-            f'The target must be a name such as "torch", a framework\'s module, or a tensor or Spec that has a '
+            "The target must be a backend's name, a framework's module, or a tensor or Spec that has a "
             f"backend; it is a {type_name(target)}."
         )
     return route, route.backend.device_of(target)

@@ -44,7 +44,7 @@ def rebuild(node: Any, items: dict[Any, Any]) -> Any:
 
 
 def _twin(node: Any) -> Any:
-    """A new object with the same attributes and no items. No constructor runs, as its arguments are unknown."""
+    """A new object with the same attributes and no items. The constructor's arguments are unknown."""
     cls: Any = type(node)
     builtin = next(base for base in cls.__mro__ if base.__module__ in ("builtins", "collections"))
     twin = builtin.__new__(cls)

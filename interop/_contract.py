@@ -170,7 +170,7 @@ class Backend:
         raise InteropTypeError(f'{self.name} has no sparse tensors. Pass layout="dense".')
 
     def is_finished(self, x: Any) -> bool:
-        """Whether `x`, whose entries were found canonical, has the type and flags that import_sparse gives."""
+        """Whether `x`, whose entries are canonical, has the type and flags that import_sparse gives."""
         return False
 
     # Devices
@@ -209,7 +209,7 @@ class Backend:
         return self.copy(self.import_dense(buffer), device, buffer.dtype)
 
     def finite_range(self, x: Any) -> tuple[Any, Any] | None:
-        """The least and greatest finite parts of a non-empty tensor, found on its device, if that is possible."""
+        """The least and greatest finite parts of a non-empty tensor, if its device can find them."""
         return None
 
     # Gradients

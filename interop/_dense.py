@@ -100,7 +100,8 @@ def on_host(x: Any, source: Route, exported: Buffer | Deferred) -> Buffer:
     _, buffer = _export_made(source.backend.copy(x, "cpu", exported.dtype))
     if not is_host(buffer.device):
         raise InteropBufferError(
-            f"The tensor stayed on {buffer.device} when it was asked for a host copy. Move it with its own library."
+            f"The tensor stayed on {buffer.device} when it was asked for a host copy. "
+            "Move it with its own library."
         )
     return buffer
 

@@ -128,7 +128,8 @@ def _make_route(backend: Any) -> Route:
         return Route(backend)
     except (AttributeError, ValueError, TypeError) as error:
         raise InteropValueError(
-            f"The capabilities of backend {name!r} are invalid ({summary(error)}). See interop.backend.Capabilities."
+            f"The capabilities of backend {name!r} are invalid ({summary(error)}). "
+            "See interop.backend.Capabilities."
         ) from error
 
 
@@ -295,7 +296,8 @@ def register(backend: "Backend | type[Backend]") -> None:
         for entry in _entries:
             if shared := set(_classes(entry)) & set(route.backend.types):
                 raise InteropValueError(
-                    f"{shared.pop()!r} is already registered, by the {entry.name} backend. Register a subclass."
+                    f"{shared.pop()!r} is already registered, by the {entry.name} backend. "
+                    "Register a subclass."
                 )
         _entries.append(Entry(route.name, aliases=aliases, route=route))
         _forget_types(route)

@@ -97,7 +97,8 @@ def test_real_loaders():
         rows = np.arange(30, dtype=np.float32).reshape(10, 3)
         dataset = torch.utils.data.TensorDataset(torch.from_numpy(rows), torch.arange(10))
         # Workers start before the other frameworks' threads do, as forking requires.
-        loaders = [iter(torch.utils.data.DataLoader(dataset, size, num_workers=2)) for size in (4, 4, None, None)]
+        sizes = 4, 4, None, None
+        loaders = [iter(torch.utils.data.DataLoader(dataset, size, num_workers=2)) for size in sizes]
         import tensorflow as tf
         records = tf.data.Dataset.from_tensor_slices((rows, np.arange(10)))
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import interop
-from interop.backend import STANDARD_DTYPES
+from interop.backend import STANDARD_DTYPES, allocate
 from interop.testing.samples import aligned
 
 X = aligned(np.ones((4, 16), np.float32))
@@ -37,3 +37,11 @@ def test_what_is_shared(kit):
 
 def test_every_fast_path_is_in_use_unless_turned_off(kit):
     assert set(kit.backend.fast_paths.values()) <= {os.environ.get("INTEROP_PUBLIC_ROUTES") != "1"}
+
+
+@pytest.mark.among(lambda kit: kit.name in SHARED)
+def test_more_than_2_to_the_31_elements_are_shared(kit):
+    x = allocate((2**31 + 64,), "uint8", zeroed=True).to_numpy()
+    x[-1] = 5
+    back = interop.to(interop.to(x, kit.name), "numpy")
+    assert (back.shape, back.ctypes.data, back[-1]) == (x.shape, x.ctypes.data, 5)

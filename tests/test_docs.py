@@ -29,7 +29,7 @@ RUN_PAGES = r"""
                 if language == "python":
                     exec(compile(block, page, "exec"), namespace)
                 for line in re.findall(r"^\$ interop (.*)", block, re.M) if language == "console" else ():
-                    subprocess.run([sys.executable, "-m", "interop", *shlex.split(line, comments=True)], check=True)
+                    subprocess.run([sys.executable, "-m", "interop", *shlex.split(line)], check=True)
             os.chdir("/")
 """
 

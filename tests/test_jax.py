@@ -100,7 +100,8 @@ def test_virtual_devices_and_shards():
             assert third.devices() == {devices[2]} and spec(third).device == "cpu:2"
         assert np.shares_memory(to(third, "numpy"), x) and (third + 1).devices() == {devices[2]}
         assert to(third, "jax") is third and to(x, third).devices() == {devices[2]}
-        assert to(third, "jax", dtype="int8").devices() == to(third, "jax", copy=True).devices() == {devices[2]}
+        assert to(third, "jax", dtype="int8").devices() == {devices[2]}
+        assert to(third, "jax", copy=True).devices() == {devices[2]}
         assert to(third, "jax", device="cpu").devices() == {devices[0]}
         with pytest.raises(InteropError, match="no device"):
             to(x, "jax", device="cpu:4")

@@ -60,7 +60,7 @@ def test_sparse_oddities(paddle):
     values = paddle.to_tensor([2.0, 1.0], stop_gradient=False)
     x = paddle.sparse.sparse_coo_tensor([[1, 0], [0, 1]], values, [2, 2], stop_gradient=False)
     assert to(x, "paddle").to_dense().tolist() == [[0, 1], [2, 0]]
-    assert not (values.stop_gradient or x.stop_gradient)
+    assert (values.stop_gradient, x.stop_gradient) == (False, False)
 
 
 def test_the_deleter_table_and_static_graphs():

@@ -42,7 +42,9 @@ def test_missing_packages_are_named():
 
         assert "paddle" not in interop.available()
         for target, options, package in (
-            ("paddle", {}, "paddlepaddle"), ("numpy", {"layout": "coo"}, "scipy"), ("numpy", {"dtype": "bfloat16"}, "ml_dtypes"),
+            ("paddle", {}, "paddlepaddle"),
+            ("numpy", {"layout": "coo"}, "scipy"),
+            ("numpy", {"dtype": "bfloat16"}, "ml_dtypes"),
         ):
             with pytest.raises(ImportError, match=f"pip install {package}") as caught:
                 interop.to({"x": numpy.ones(1)}, target, **options)

@@ -49,10 +49,8 @@ def test_kernels_at_a_size_that_uses_threads(sp):
     x = sp.coo_array((rng.integers(1, 4, indices.shape[1]), indices), shape)
     expected = x.tocsr()
     csr = to(x, "numpy", layout="csr")
-    for found, wanted in zip(
-        (csr.indptr, csr.indices, csr.data), (expected.indptr, expected.indices, expected.data)
-    ):
-        assert np.array_equal(found, wanted)
+    for part in ("indptr", "indices", "data"):
+        assert np.array_equal(getattr(csr, part), getattr(expected, part))
     assert np.array_equal(to(expected, "numpy", layout="coo").coords, expected.tocoo().coords)
 
 

@@ -70,12 +70,14 @@ def test_what_aborts_or_deadlocks_and_virtual_devices():
         tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
         quantized = tf.quantization.quantize([1.0], 0, 1, tf.quint8).output
         dataset = tf.data.experimental.to_variant(tf.data.Dataset.range(1))
-        for x in (tf.constant(["a"]), tf.constant("a"), tf.Variable(["a"]), tf.Variable(1).handle, quantized, dataset):
+        strings = tf.constant(["a"]), tf.constant("a"), tf.Variable(["a"])
+        for x in (*strings, tf.Variable(1).handle, quantized, dataset):
             with pytest.raises(InteropError, match="dtype"):
                 to(x, "numpy")
 
         x = to(np.ones((256, 256), np.float32), "numpy", copy=True)
-        for device in ("cpu:1", "/CPU:1", tf.config.list_logical_devices()[1], tf.DeviceSpec.from_string("/cpu:1")):
+        objects = tf.config.list_logical_devices()[1], tf.DeviceSpec.from_string("/cpu:1")
+        for device in ("cpu:1", "/CPU:1", *objects):
             second = to(x, "tf", device=device)
             assert second.device.endswith("CPU:1") and spec(second).device == "cpu:1"
         assert np.shares_memory(to(second, "numpy"), x)

@@ -1,4 +1,4 @@
-"""The conformance suite. Run it with `interop check`; docs/backends.md says how to describe a plug-in to it."""
+"""The conformance suite. `interop check` runs it, and a Kit describes a plug-in to it."""
 
 from interop.testing.kit import Kit
 

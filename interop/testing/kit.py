@@ -82,7 +82,7 @@ class Kit:
     def sparse_forms(
         self, indices: Array, values: Array, shape: tuple[int, ...]
     ) -> Iterator[tuple[str, Any]]:
-        """A matrix of unchecked (2, nnz) entries as "coo" and, if their rows are in order, in other formats."""
+        """Unchecked (ndim, nnz) entries as "coo" and, if they are a matrix's rows in order, as "csr"."""
         return iter(())
 
     def other_sparse_forms(self, dense: Array) -> Iterator[tuple[str, Any]]:

@@ -225,7 +225,8 @@ def test_half_precision(source, target, dtype):
 
 @foreign_pairs
 def test_an_unused_output_does_not_spoil_the_gradient(source, target, request):
-    if target.name == "jax" and os.environ.get("INTEROP_PUBLIC_ROUTES") == "1":
+    public = os.environ.get("INTEROP_PUBLIC_ROUTES") == "1"
+    if target.name == "jax" and (public or __import__("jax").__version_info__ <= (0, 10, 0)):
         request.applymarker(pytest.mark.xfail(reason="jax.vjp documents only real zeros", strict=True))
     wrapped = interop.wrap(lambda x: (x + x, x**0.5), target.name)
     zero = np.zeros(2, np.float32)

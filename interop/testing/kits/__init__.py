@@ -14,13 +14,11 @@ KIT_GROUP = "interop.kits"
 
 @functools.cache
 def kit_for(name: str) -> Kit:
-    kit: Kit
+    kind: type[Kit] = Kit
     with warnings.catch_warnings(action="ignore"):  # the frameworks' own, as they are imported
         name = route_named(name).name
-        for point in entry_points(group=KIT_GROUP, name=name):
-            kit = point.load()(name)
-            return kit
-        if name.isidentifier() and importlib.util.find_spec(f"{__name__}.{name}"):
-            kit = importlib.import_module(f"{__name__}.{name}").NativeKit(name)
-            return kit
-    return Kit(name)
+        if points := list(entry_points(group=KIT_GROUP, name=name)):
+            kind = points[0].load()
+        elif name.isidentifier() and importlib.util.find_spec(f"{__name__}.{name}"):
+            kind = importlib.import_module(f"{__name__}.{name}").NativeKit
+    return kind(name)

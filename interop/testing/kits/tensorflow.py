@@ -55,6 +55,7 @@ class NativeKit(Kit):
 
     def other_sparse_forms(self, dense: Array) -> Iterator[tuple[str, Any]]:
         rows = np.arange(len(dense), dtype=np.int32)[::-1]
+        yield "2-d indices", tf.IndexedSlices(*map(tf.constant, (dense[rows][None], rows[None], dense.shape)))
         yield "from_dense", tf.sparse.from_dense(dense)
         # Out of order, and with every row split in two.
         halves = np.concatenate([dense[rows] * 2, -dense[rows]])
