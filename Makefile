@@ -33,7 +33,7 @@ support: $(BUILT)
 install: $(BUILT)
 
 clean:
-	rm -rf .venv .nox build dist *.egg-info interop/*.so
+	rm -rf .venv .nox build dist *.egg-info interop/*.so backends/*.so
 
 .venv/.installed: ci/requirements.txt ci/constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=...")'
@@ -41,6 +41,6 @@ clean:
 	$(BIN)/python -m pip install -q -r ci/requirements.txt
 	touch $@
 
-$(BUILT): .venv/.installed pyproject.toml setup.py interop/_core.pyx $(wildcard interop/_native/*)
+$(BUILT): .venv/.installed pyproject.toml setup.py interop/_core.pyx backends/_shortcuts.py $(wildcard interop/_native/*)
 	$(BIN)/python -m pip install -q --no-build-isolation --no-deps -e .
 	touch $@

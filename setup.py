@@ -21,4 +21,6 @@ core = Extension(
     extra_link_args=["-pthread"],
 )
 
-setup(ext_modules=cythonize([core], build_dir="build/cython"))
+shortcuts = Extension("interop.backends._shortcuts", ["backends/_shortcuts.py"], extra_compile_args=["-g0"])
+
+setup(ext_modules=cythonize([core, shortcuts], build_dir="build/cython"))

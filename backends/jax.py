@@ -29,11 +29,12 @@ from interop.backend import (
     traced_error,
 )
 
+from . import _shortcuts
+
 _DTYPES = frozenset(name for name in ALL_DTYPES if hasattr(jnp, name))
 _KNOWN_DTYPES = frozenset(map(jnp.dtype, _DTYPES))
 _SPARSE_LAYOUTS = {"BCOO": "coo", "BCSR": "csr", "COO": "coo", "CSR": "csr", "CSC": "csc"}
 _X64_REMEDY = 'turn on 64-bit types with jax.config.update("jax_enable_x64", True)'
-_from_capsule = Buffer.from_capsule
 
 
 class Adapter(Backend):
@@ -53,24 +54,15 @@ class Adapter(Backend):
     )
 
     def __init__(self) -> None:
-        exporting: Any = self.fast_path("capsule export", _prove_export) or (None, None, None)
-        self._array_type, self._unsharded, self._to_capsule = exporting
-        self._from_capsule: Any = self.fast_path("capsule import", _prove_import)
-        cpus = jax.local_devices(backend="cpu") if self._from_capsule else ()
-        self._direct_devices = {_name(device): device for device in cpus}
+        self._array_type: Any = None
+        if exporting := self.fast_path("capsule export", _prove_export):
+            self._array_type = exporting[0]
+            vars(self)["export"] = _shortcuts.jax_export(self.export, *exporting)
+        if consumer := self.fast_path("capsule import", _prove_import):
+            cpus = {_name(device): device for device in jax.local_devices(backend="cpu")}
+            vars(self)["import_dense"] = _shortcuts.jax_import(self.import_dense, consumer, cpus)
 
     def export(self, x: Any, streams: Streams) -> Buffer | Deferred | Sparse:
-        if type(x) is self._array_type and type(x.sharding) is self._unsharded and not x.is_deleted():
-            # Never x itself: x.delete() aborts the process while x is exported.
-            twin = x._fully_replicated_shard()
-            if twin.platform() == "cpu":
-                try:
-                    return _from_capsule(self._to_capsule(twin), True)
-                except (RuntimeError, ValueError, TypeError):
-                    pass  # an odd dtype, which is named below
-        return self._export_unusual(x, streams)
-
-    def _export_unusual(self, x: Any, streams: Streams) -> Buffer | Deferred | Sparse:
         if _is_sparse(x):
             return _export_sparse(x)
         if isinstance(x, jax.core.Tracer):
@@ -88,16 +80,16 @@ class Adapter(Backend):
                     "Other processes hold parts of this array. Use multihost_utils.process_allgather first."
                 )
             return Deferred("its shards have to be gathered", found, lambda: _gather(x, found))
+        # Never x itself: x.delete() aborts the process while x is exported.
         replica = x.addressable_data(0)
         if not found.device.startswith(("cpu", "cuda")):
             return Deferred(f"it is on {found.device}", found, lambda: np.array(replica))
         stream = streams(found.device) if found.device.startswith("cuda") else None
-        return _from_capsule(replica.__dlpack__(stream=stream), True)  # with None, this waits for the data
+        return Buffer.from_capsule(
+            replica.__dlpack__(stream=stream), True
+        )  # with None, this waits for the data
 
     def import_dense(self, buffer: Buffer) -> Any:
-        device = self._direct_devices.get(buffer.device)
-        if device is not None:
-            return buffer.feed(self._from_capsule, device, None, False)
         with jax.ensure_compile_time_eval():
             return jax.dlpack.from_dlpack(buffer)
 
@@ -202,7 +194,7 @@ def _prove_export() -> tuple[type, type, Callable[[Any], Any]] | None:
 
     with jax.ensure_compile_time_eval():
         array = jax.dlpack.from_dlpack(_sample())
-    exported = _from_capsule(_jax.buffer_to_dlpack_managed_tensor(array._fully_replicated_shard()))
+    exported = Buffer.from_capsule(_jax.buffer_to_dlpack_managed_tensor(array._fully_replicated_shard()))
     right = array.platform() == "cpu" and exported.address == array.unsafe_buffer_pointer()
     return (type(array), type(array.sharding), _jax.buffer_to_dlpack_managed_tensor) if right else None
 

@@ -23,7 +23,8 @@ from interop.backend import (
     refuse_masked,
 )
 
-_from_numpy, _ndarray = Buffer.from_numpy, np.ndarray
+from . import _shortcuts
+
 _PLAIN_DTYPES = frozenset(map(np.dtype, STANDARD_DTYPES))
 
 
@@ -42,24 +43,22 @@ class Adapter(Backend):
         ),
     )
 
-    def export(self, x: Any, streams: Streams) -> Buffer | Deferred | Sparse:
-        if type(x) is _ndarray:
-            return _from_numpy(x)
-        if isinstance(x, _ndarray):
-            refuse_masked(x)
-            return _from_numpy(x)
-        return _export_scipy(x)
+    def __init__(self) -> None:
+        vars(self).update(export=_shortcuts.numpy_export(self.export), import_dense=Buffer.to_numpy)
 
-    def import_dense(self, buffer: Buffer) -> Any:
-        return buffer.to_numpy()
+    def export(self, x: Any, streams: Streams) -> Buffer | Deferred | Sparse:
+        if isinstance(x, np.ndarray):
+            refuse_masked(x)
+            return Buffer.from_numpy(x)
+        return _export_scipy(x)
 
     def describe(self, x: Any) -> Spec:
         refuse_masked(x)
-        layout = "dense" if isinstance(x, _ndarray) else x.format
+        layout = "dense" if isinstance(x, np.ndarray) else x.format
         return Spec(self.name, x.dtype.name, tuple(map(int, x.shape)), "cpu", layout)
 
     def is_plain(self, x: Any) -> bool:
-        return type(x) is _ndarray and x.dtype in _PLAIN_DTYPES
+        return type(x) is np.ndarray and x.dtype in _PLAIN_DTYPES
 
     def is_numeric(self, x: Any) -> bool:
         return is_numeric(x.dtype)

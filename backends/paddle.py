@@ -30,6 +30,8 @@ from interop.backend import (
     traced_error,
 )
 
+from . import _shortcuts
+
 
 def _refuse_fatal_import() -> None:
     loaded = getattr(sys.modules.get("tensorflow"), "__version__", "")
@@ -85,17 +87,13 @@ class Adapter(Backend):
         self._host_only = not (self._has_cuda or paddle.is_compiled_with_xpu() or _has_custom_devices())
         exchange = self.fast_path("C exchange API", _prove_exchange)
         self._export = exchange.export if exchange else _export_by_capsule
-        self._import = exchange.import_dense if exchange else _import_by_capsule
         self._sparse_makers = self.fast_path("sparse constructors", _prove_sparse_makers)
+        direct = exchange.import_dense if exchange else _import_by_capsule
+        vars(self)["import_dense"] = _shortcuts.paddle_import(_import_by_array, direct)
+        if self._host_only:
+            vars(self)["export"] = _shortcuts.paddle_export(self.export, _Tensor, self._export)
 
     def export(self, x: Any, streams: Streams) -> Buffer | Deferred | Sparse:
-        if self._host_only and isinstance(x, _Tensor) and x.is_dense() and x._is_initialized():
-            buffer = self._export(x)
-            buffer.release_later = True
-            return buffer
-        return self._export_unusual(x, streams)
-
-    def _export_unusual(self, x: Any, streams: Streams) -> Buffer | Deferred | Sparse:
         if not isinstance(x, _Tensor):
             raise traced_error("The Paddle static-graph value")
         found = self.describe(x)
@@ -123,15 +121,6 @@ class Adapter(Backend):
             return Deferred(f"it is on {found.device}", found, lambda: self.copy(x, "cpu", found.dtype))
         buffer.release_later = True
         return buffer
-
-    def import_dense(self, buffer: Buffer) -> Any:
-        if buffer.claim_address() or not buffer.nbytes:
-            return self._import(buffer)
-        if buffer.device != "cpu":
-            raise InteropBufferError(
-                "Another thread gave Paddle this device address just now. Pass copy=True."
-            )
-        return _import_by_array(buffer)
 
     def describe(self, x: Any) -> Spec:
         shape, layout = tuple(x.shape), "dense"
@@ -271,6 +260,8 @@ def _export_cuda(x: Any, device: str, stream: int | None) -> Buffer:
 
 def _import_by_array(buffer: Buffer) -> Any:
     """Shares host memory without the deleter table. This door takes only a contiguous NumPy array."""
+    if buffer.device != "cpu":
+        raise InteropBufferError("Another thread gave Paddle this device address just now. Pass copy=True.")
     carrier = _CARRIERS.get(buffer.dtype, buffer.dtype)
     span = (buffer.end_address - buffer.address) // buffer.itemsize
     flat = Buffer.from_address(

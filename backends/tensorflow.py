@@ -26,6 +26,8 @@ from interop.backend import (
     traced_error,
 )
 
+from . import _shortcuts
+
 # DLPack does not carry these into or out of TensorFlow.
 _FLOAT8 = frozenset(name for name in FLOAT8_DTYPES if hasattr(tf.dtypes.experimental, name))
 _DTYPES = STANDARD_DTYPES | {"bfloat16"} | _FLOAT8
@@ -33,7 +35,6 @@ _DTYPE_NUMBERS = frozenset(tf.as_dtype(name).as_datatype_enum for name in _DTYPE
 _FIRST_CPU = "/job:localhost/replica:0/task:0/device:CPU:0"
 _EagerTensor = tf.__internal__.EagerTensor
 _from_capsule = tf.experimental.dlpack.from_dlpack
-_from_numpy, _ndarray = Buffer.from_numpy, np.ndarray
 
 
 class Adapter(Backend):
@@ -48,29 +49,16 @@ class Adapter(Backend):
     )
 
     def __init__(self) -> None:
-        self._dtype_number: Callable[[Any], int]
-        self._view: Callable[[Any], Any]
-        self._context: Any
-        self._import: Any
-        self._dtype_number, self._view = self.fast_path("tensor accessors", _prove_accessors) or (
-            lambda x: x.dtype.as_datatype_enum,
-            _EagerTensor.__array__,
+        public = (lambda x: x.dtype.as_datatype_enum, _EagerTensor.__array__)
+        accessors: Any = self.fast_path("tensor accessors", _prove_accessors) or public
+        self._dtype_number, view = accessors
+        vars(self)["export"] = _shortcuts.tensorflow_export(
+            self.export, _EagerTensor, _FIRST_CPU, self._dtype_number, _DTYPE_NUMBERS, view
         )
-        self._context, self._import = self.fast_path("capsule import", _prove_import) or (None, None)
+        if importing := self.fast_path("capsule import", _prove_import):
+            vars(self)["import_dense"] = _shortcuts.tensorflow_import(self.import_dense, *importing, _FLOAT8)
 
     def export(self, x: Any, streams: Streams) -> Buffer | Deferred | Sparse:
-        # Not DLPack: this route waits for a pending result without the GIL, and knows float8.
-        if (
-            type(x) is _EagerTensor
-            and x.backing_device == _FIRST_CPU
-            and self._dtype_number(x) in _DTYPE_NUMBERS
-        ):
-            view = self._view(x)
-            if type(view) is _ndarray and view.ndim:
-                return _from_numpy(view, True)
-        return self._export_unusual(x, streams)
-
-    def _export_unusual(self, x: Any, streams: Streams) -> Buffer | Deferred | Sparse:
         found = self.describe(x)
         if found.dtype not in _DTYPES:
             raise dtype_error(found.dtype)
@@ -80,7 +68,7 @@ class Adapter(Backend):
         if found.device.startswith("cpu"):
             view = np.asarray(x.__array__())
             # A scalar's view is a copy.
-            buffer = _from_numpy(view, True) if view.ndim or found.dtype in _FLOAT8 else _from_dlpack(x)
+            buffer = Buffer.from_numpy(view, True) if view.ndim or found.dtype in _FLOAT8 else _from_dlpack(x)
         elif found.device.startswith("cuda") and found.dtype not in _FLOAT8:
             tf.test.experimental.sync_devices()
             buffer = _from_dlpack(x)
@@ -90,10 +78,7 @@ class Adapter(Backend):
 
     def import_dense(self, buffer: Buffer) -> Any:
         if buffer.device == "cpu" and buffer.dtype not in _FLOAT8:
-            # Looked up each time, since TensorFlow can replace its context.
-            context = self._context and self._context._context
-            handle = context and context._context_handle
-            return buffer.feed(self._import, handle) if handle else buffer.feed(_from_capsule)
+            return buffer.feed(_from_capsule)
         place = _logical_name(buffer.device)
         if buffer.device.startswith("cuda"):
             return buffer.view(device=f"cuda:{place.rpartition(':')[2]}").feed(_from_capsule)

@@ -28,6 +28,8 @@ from interop.backend import (
     traced_error,
 )
 
+from . import _shortcuts
+
 _DTYPES = {name: getattr(torch, name) for name in ALL_DTYPES if hasattr(torch, name)}
 _KNOWN_DTYPES = frozenset(_DTYPES.values())
 # Older versions' capsules cannot carry these, so they travel as bytes.
@@ -39,7 +41,7 @@ _LAYOUTS = {
     torch.sparse_bsr: "bsr",
     torch.sparse_bsc: "bsc",
 }
-_Tensor, _Parameter, _STRIDED = torch.Tensor, torch.nn.Parameter, torch.strided
+_Tensor, _STRIDED = torch.Tensor, torch.strided
 _LEGACY_STREAM = 1
 
 
@@ -64,23 +66,17 @@ class Adapter(Backend):
         exchange = self.fast_path("C exchange API", _prove_exchange)
         self._borrow = exchange.borrow if exchange else _borrow_by_capsule
         if exchange:
-            self.import_dense = exchange.import_dense  # type: ignore[method-assign]
-
-    def export(self, x: Any, streams: Streams) -> Buffer | Deferred | Sparse:
-        cls = type(x)
-        if (cls is _Tensor or cls is _Parameter) and x.is_cpu and not (x.is_neg() or self._is_tracing()):
-            try:
-                storage = x.untyped_storage()
-                if storage.resizable() or self._has_cuda:
-                    buffer = self._export_host(x, storage)
-                else:
-                    buffer = self._borrow(x, storage)
-            except (RuntimeError, BufferError, TypeError):
-                pass  # sorted out below
-            else:
-                if buffer.itemsize < 8 or not x.is_conj():
-                    return buffer
-        return self._export_unusual(x, streams)
+            vars(self)["import_dense"] = exchange.import_dense
+        vars(self)["export"] = _shortcuts.torch_export(
+            self.export,
+            _Tensor,
+            torch.nn.Parameter,
+            self._is_tracing,
+            torch.UntypedStorage.resizable,
+            self._borrow,
+            self._export_host,
+            self._has_cuda,
+        )
 
     def _export_host(self, x: Any, storage: Any) -> Buffer:
         """The storage is what is held, since `x.data = ...` and module.double() give x another one."""
@@ -99,7 +95,7 @@ class Adapter(Backend):
             torch.cuda.synchronize()  # a non-blocking copy may still be filling it
         return buffer
 
-    def _export_unusual(self, x: Any, streams: Streams) -> Buffer | Deferred | Sparse:
+    def export(self, x: Any, streams: Streams) -> Buffer | Deferred | Sparse:
         _require_values(x, self._is_tracing())
         found = self.describe(x)
         if x.dtype not in _KNOWN_DTYPES:

@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import os
 import warnings
 from pathlib import Path
 
@@ -19,8 +20,13 @@ def main() -> None:
     if unknown := set(arguments.suites) - set(SUITES):
         parser.error(f"unknown suites: {', '.join(unknown)}")
     warnings.simplefilter("ignore")  # the peers' own
+    threads = os.environ.get("OMP_NUM_THREADS")
+    importlib.import_module("torch")  # which reads it once, so must come before Paddle
     for suite in arguments.suites or SUITES:
-        results = importlib.import_module(f"benchmarks.{suite}").run(arguments.scale)
+        module = importlib.import_module(f"benchmarks.{suite}")
+        if threads is None:
+            os.environ.pop("OMP_NUM_THREADS", None)  # importing Paddle sets it to 1
+        results = module.run(arguments.scale)
         if suite == "calls" and arguments.chart:
             importlib.import_module("benchmarks.chart").draw(results, arguments.chart)
 

@@ -5,6 +5,7 @@ import statistics
 import subprocess
 import sys
 from functools import partial
+from typing import Any
 
 import autoray
 import jax
@@ -19,7 +20,7 @@ from benchmarks.measure import Work, peak_extra_bytes, race, show
 FROM_DLPACK = {
     "numpy": np.from_dlpack,
     "torch": torch.from_dlpack,
-    "tensorflow": lambda x: tf.experimental.dlpack.from_dlpack(x.__dlpack__()),
+    "tensorflow": tf.experimental.dlpack.from_dlpack,
     "paddle": paddle.from_dlpack,
     "jax": jax.dlpack.from_dlpack,
 }
@@ -53,13 +54,17 @@ def _works(work: Work) -> bool:
 
 
 def _time_pair(source: str, target: str, nbytes: int) -> dict[str, float]:
-    x, to = native(source, nbytes), interop.to
+    x: Any = native(source, nbytes)
+    to = interop.to
     from_dlpack, from_numpy = FROM_DLPACK[target], FROM_NUMPY[target]
     to_numpy = np.asarray if source in ("numpy", "jax") else type(x).numpy
     contenders = {
         "shared": lambda: to(x, target, copy=False),
         "default": lambda: to(x, target),
-        "from_dlpack": lambda: from_dlpack(x),
+        # TensorFlow's takes a capsule, not an object.
+        "from_dlpack": (lambda: from_dlpack(x.__dlpack__()))
+        if target == "tensorflow"
+        else lambda: from_dlpack(x),
         "NumPy recipe": lambda: from_numpy(to_numpy(x)),
         "autoray.to": lambda: autoray.to(x, backend=target),
     }

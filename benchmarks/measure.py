@@ -13,13 +13,15 @@ from interop._cli.table import markdown
 Work = Callable[[], Any]
 
 
-def race(contenders: Mapping[str, Work], rounds: int = 7, round_seconds: float = 0.02) -> dict[str, float]:
+def race(contenders: Mapping[str, Work], rounds: int = 21, round_seconds: float = 0.005) -> dict[str, float]:
     """Each one's median seconds a call. They take turns, so a slow spell of the machine hits all alike."""
     timers = {name: timeit.Timer(work) for name, work in contenders.items()}
     counts = {}
     for name, timer in timers.items():
-        once = timer.timeit(1)
-        counts[name] = 1 if once > round_seconds else max(1, int(round_seconds * 5 / timer.timeit(5)))
+        if timer.timeit(1) > 0.2:  # long enough that warming up is no part of it
+            counts[name] = 1
+        else:
+            counts[name] = max(1, int(round_seconds / min(timer.repeat(3, 1))))
     samples = [
         {name: timer.timeit(counts[name]) / counts[name] for name, timer in timers.items()}
         for _ in range(rounds)

@@ -92,6 +92,9 @@ cdef void drop_owner(Buffer buffer) noexcept:
     cdef DLLegacy* legacy = buffer.legacy
     cdef DLVersioned* versioned = buffer.versioned
     cdef Return* later = NULL
+    if legacy == NULL and versioned == NULL and Py_REFCNT(<PyObject*>buffer.owner) > 1:
+        buffer.owner = None  # which frees nothing
+        return
     cdef bint entered = release_enter()
     buffer.legacy, buffer.versioned = NULL, NULL
     # Only a tensor that we imported by a claim could re-enter the consumer's lock as it dies.

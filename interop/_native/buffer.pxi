@@ -24,7 +24,8 @@ cdef class Buffer:
     cdef DLLegacy* legacy
     cdef DLVersioned* versioned
     cdef int release_mode
-    cdef bint claimed, is_link
+    cdef object claimed  # the address, while it is reserved
+    cdef bint is_link
     cdef PyObject* result  # only ever compared; see chains.pxi
 
     cdef readonly int64_t nbytes

@@ -15,18 +15,19 @@ cdef set claimed_addresses = set()
 
 
 cdef bint claim(Buffer buffer) except -1:
-    address = <uintptr_t>buffer.data
-    if address in claimed_addresses:
-        return False
+    cdef Py_ssize_t before = len(claimed_addresses)
+    cdef object address = <uintptr_t>buffer.data
     claimed_addresses.add(address)
-    buffer.claimed = True
+    if len(claimed_addresses) == before:
+        return False
+    buffer.claimed = address
     return True
 
 
-cdef void drop_claim(Buffer buffer) noexcept:
-    if buffer.claimed:
-        buffer.claimed = False
-        claimed_addresses.discard(<uintptr_t>buffer.data)
+cdef inline void drop_claim(Buffer buffer) noexcept:
+    if buffer.claimed is not None:
+        claimed_addresses.discard(buffer.claimed)
+        buffer.claimed = None
 
 
 cdef void drop_hold(Loan* loan) noexcept:

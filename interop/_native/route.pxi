@@ -151,6 +151,7 @@ cdef object general():
 
 
 @cython.final
+@cython.no_gc
 cdef class Tie:
     """A dictionary key that is equal for Buffers showing the same memory in the same way."""
 

@@ -5,7 +5,8 @@ cdef int MAX_DEPTH = _containers.MAX_DEPTH
 
 cdef class Walk:
     cdef object visit
-    cdef dict finished  # by id: (node, result). None if every appearance is to be visited
+    cdef dict finished  # results by their node's id; None if every appearance is to be visited
+    cdef list seen  # keeps those ids from being reused
     cdef list open_nodes
 
     cdef object leaf(self, node):
@@ -21,12 +22,11 @@ cdef class Walk:
     cdef object step(self, node, int depth):
         if self.finished is None:
             return self.expand(node, depth)
-        identity = <uintptr_t><PyObject*>node
-        known = self.finished.get(identity)
-        if known is not None:
-            return (<tuple>known)[1]
-        result = self.expand(node, depth)
-        self.finished[identity] = (node, result)
+        cdef object identity = <uintptr_t><PyObject*>node
+        result = self.finished.get(identity, self)
+        if result is self:
+            result = self.finished[identity] = self.expand(node, depth)
+            self.seen.append(node)
         return result
 
     cdef object expand(self, node, int depth):
@@ -56,7 +56,7 @@ cdef class Walk:
 
     cdef object run(self, tree, bint once):
         self.finished = {} if once else None
-        self.open_nodes = []
+        self.seen, self.open_nodes = [], []
         return self.step(tree, 0)
 
 
