@@ -54,7 +54,7 @@ def torch_export(
 
 
 def tensorflow_export(
-    general: Export, eager: type, first_cpu: str, dtype_number: Read, dtypes: Container[int], view: Read
+    general: Export, eager: Any, first_cpu: str, dtype_number: Read, dtypes: Container[int], view: Read
 ) -> Export:
     plain, from_numpy = ndarray, Buffer.from_numpy
 

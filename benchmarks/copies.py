@@ -48,7 +48,7 @@ def run(scale: float = 1.0) -> None:
                 "torch": tensor.clone if view.flags.c_contiguous else tensor.contiguous,
                 "numpy": view.copy,
             },
-            rounds=5 if scale <= 1 else 1,
+            rounds=7 if scale <= 1 else 2,
         )
         ratios = (t["ours"] / t["plain"], t["torch"] / t["ours"], t["numpy"] / t["ours"])
         rows.append([name, f"{t['ours'] * 1e3:.1f}", *(f"{ratio:.2f}×" for ratio in ratios)])

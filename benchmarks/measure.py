@@ -14,7 +14,11 @@ Work = Callable[[], Any]
 
 
 def race(contenders: Mapping[str, Work], rounds: int = 21, round_seconds: float = 0.005) -> dict[str, float]:
-    """Each one's median seconds a call. They take turns, so a slow spell of the machine hits all alike."""
+    """Each one's seconds a call. They take turns, so a slow spell of the machine hits all alike.
+
+    Short calls get their median round. Long ones get their best, since a virtual machine's first touch of
+    a page can cost ten times the work, and falls on whoever happens to be given that page.
+    """
     timers = {name: timeit.Timer(work) for name, work in contenders.items()}
     counts = {}
     for name, timer in timers.items():
@@ -26,7 +30,8 @@ def race(contenders: Mapping[str, Work], rounds: int = 21, round_seconds: float 
         {name: timer.timeit(counts[name]) / counts[name] for name, timer in timers.items()}
         for _ in range(rounds)
     ]
-    return {name: statistics.median(sample[name] for sample in samples) for name in timers}
+    typical: Any = min if min(counts.values()) == 1 else statistics.median
+    return {name: typical(sample[name] for sample in samples) for name in timers}
 
 
 def _status_bytes(field: str) -> int:

@@ -70,7 +70,7 @@ def run(scale: float = 1.0) -> None:
     for name, x, target, recipe in cases:
         ours = partial(interop.to, x, target, layout="coo")
         output = interop.to(ours(), "numpy").nnz * (12 if target == "jax" else 20)
-        t = race({"ours": ours, "recipe": recipe}, rounds=5 if scale <= 1 else 1)
+        t = race({"ours": ours, "recipe": recipe}, rounds=7 if scale <= 1 else 2)
         memory = peak_extra_bytes(ours) / output
         rows.append([name, f"{t['ours'] * 1e3:.1f}", f"{t['recipe'] / t['ours']:.1f}×", f"{memory:.2f}×"])
     header = ["conversion to COO", "ms", "the recipe takes", "peak memory / output"]
