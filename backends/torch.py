@@ -141,6 +141,22 @@ class Adapter(Backend):
             return torch.sparse_coo_tensor(sparse.indices, sparse.values, is_coalesced=True, **options)
         return torch.sparse_csr_tensor(sparse.pointers, sparse.indices, sparse.values, **options)
 
+    def import_as_stored(self, sparse: Sparse) -> Any:
+        options = {"size": sparse.shape, "check_invariants": True}
+        _silence_sparse_notices()
+        try:
+            if sparse.pointers is None:
+                return torch.sparse_coo_tensor(
+                    sparse.indices.contiguous(), sparse.values, **options
+                ).coalesce()
+            layout = getattr(
+                torch, f"sparse_{'b' if sparse.block else 'c'}s{'c' if sparse.transposed else 'r'}"
+            )
+            parts = sparse.pointers, sparse.indices, sparse.values
+            return torch.sparse_compressed_tensor(*parts, layout=layout, **options)
+        except RuntimeError:
+            return None  # the indices are out of order
+
     def is_finished(self, x: Any) -> bool:
         if x.layout is torch.sparse_coo:
             return bool(x.is_coalesced() and x._indices().is_contiguous())

@@ -39,7 +39,8 @@ def _status_bytes(field: str) -> int:
 
 
 def resident_bytes() -> int:
-    return _status_bytes("VmRSS")
+    """Leaves out mapped libraries, whose pages come and go at the system's will."""
+    return _status_bytes("RssAnon")
 
 
 def peak_extra_bytes(work: Work) -> int:
@@ -47,7 +48,7 @@ def peak_extra_bytes(work: Work) -> int:
     gc.collect()
     ctypes.CDLL(None).malloc_trim(0)  # or freed pages that are still resident would hide new use
     Path("/proc/self/clear_refs").write_text("5")  # resets this process's high-water mark
-    before = resident_bytes()
+    before = _status_bytes("VmRSS")
     result = work()
     peak = _status_bytes("VmHWM") - before
     del result

@@ -169,6 +169,13 @@ class Backend:
         """The framework's own COO or CSR tensor, flagged as sorted and unique."""
         raise InteropTypeError(f'{self.name} has no sparse tensors. Pass layout="dense".')
 
+    def import_as_stored(self, sparse: Sparse) -> Any:
+        """For loading: a tensor in the very form that `export` described, or None to settle for COO.
+
+        The indices are in range, but may be unordered.
+        """
+        return None
+
     def is_finished(self, x: Any) -> bool:
         """Whether `x`, whose entries are canonical, has the type and flags that import_sparse gives."""
         return False

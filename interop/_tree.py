@@ -1,6 +1,6 @@
 """Containers as flat lists of leaves."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from interop._containers import children, step_name
@@ -18,12 +18,6 @@ def flatten(tree: Any) -> list[Any]:
 
     map_leaves(collect, tree)
     return leaves
-
-
-def unflatten(like: Any, leaves: Iterable[Any]) -> Any:
-    """`like` rebuilt with these leaves in place of its own."""
-    remaining = iter(leaves)
-    return map_leaves(lambda _: next(remaining), like)
 
 
 def paths(tree: Any, prefix: str = "") -> Iterator[str]:

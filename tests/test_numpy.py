@@ -46,9 +46,9 @@ def test_what_is_no_tensor_is_refused(given, message):
         to(given, "numpy")
 
 
-@pytest.mark.parametrize("goal", ["NumPy", "np", np, np.ones(1), np.float32(1), Spec("numpy")])
-def test_targets(goal):
-    assert type(to([1], goal)) is np.ndarray
+@pytest.mark.parametrize("target", ["NumPy", "np", np, np.ones(1), np.float32(1), Spec("numpy")])
+def test_targets(target):
+    assert type(to([1], target)) is np.ndarray
 
 
 @pytest.mark.parametrize("dtype", ["float32", "f4", "single", "torch.float32", np.float32, np.dtype(">f4")])

@@ -1,6 +1,6 @@
 """Gives a sparse tensor back in its own layout. `to` makes only COO and two-dimensional CSR."""
 
-import functools
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,15 +11,13 @@ from interop._sparse.read import read_entries
 from interop._storage.limits import Budget
 from interop._storage.records import SparseRecord
 
-_TORCH_COMPRESSED = {(False, False): "csr", (True, False): "csc", (False, True): "bsr", (True, True): "bsc"}
-
 
 def restore_sparse(record: SparseRecord, request: Request, budget: Budget) -> Any:
     """`budget` bounds the arrays whose size follows from a shape and not from what is stored."""
     sparse, target = record.fetch(), request.target
     can, at_home = target.backend.capabilities.sparse, target.name == record.backend
-    if at_home and target.name == "torch" and can and record.dtype in can.dtypes and not _is_plain(record):
-        result = _in_torch_layout(record, sparse, request.device)
+    if at_home and can and record.dtype in can.dtypes and not _is_plain(record):
+        result = _as_stored(sparse, request)
         if result is not None:
             return result
     if at_home and target.name == "paddle" and record.layout == "csr" and len(record.shape) == 3:
@@ -38,28 +36,16 @@ def _is_plain(record: SparseRecord) -> bool:
     return len(record.values.shape) == 1 and flat_pointers and not record.by_column
 
 
-@functools.cache
-def _make_first_torch_csr() -> None:
-    """torch warns at its first compressed tensor that they are in beta. The adapter keeps that one quiet."""
-    to(np.zeros((1, 1)), "torch", layout="csr")
-
-
-def _in_torch_layout(record: SparseRecord, sparse: Sparse, device: str | None) -> Any:
-    """Columns, blocks, batches and dense dimensions. None if torch finds the indices out of order."""
-    import torch
-
+def _as_stored(sparse: Sparse, request: Request) -> Any:
+    """Columns, blocks, batches and dense dimensions, if the backend can keep them."""
     read_entries(sparse)  # so that invalid indices get the usual error
-    values, indices = (to(part, "torch", device=device) for part in (sparse.values, sparse.indices))
-    options = {"size": record.shape, "check_invariants": True}
-    _make_first_torch_csr()
-    try:
-        if sparse.pointers is None:
-            return torch.sparse_coo_tensor(indices.contiguous(), values, **options).coalesce()
-        layout = getattr(torch, f"sparse_{_TORCH_COMPRESSED[record.by_column, bool(record.block)]}")
-        pointers = to(sparse.pointers, "torch", device=device)
-        return torch.sparse_compressed_tensor(pointers, indices, values, layout=layout, **options)
-    except RuntimeError:
-        return None
+    parts = {name: getattr(sparse, name) for name in ("values", "indices", "pointers")}
+    native = {
+        name: to(part, request.target.name, device=request.device)
+        for name, part in parts.items()
+        if part is not None
+    }
+    return request.target.backend.import_as_stored(replace(sparse, **native))
 
 
 def _in_paddle_batches(record: SparseRecord, request: Request, budget: Budget) -> Any:

@@ -23,6 +23,7 @@ from interop.testing.kits import kit_for
 _KITS = pytest.StashKey[list[Kit]]()
 _DEVICES = pytest.StashKey[list[str]]()
 _ROLES = ("source", "target", "kit")
+_NO_CASE = object()  # stands in when no combination applies, or pytest would report a skip
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -74,11 +75,21 @@ def pytest_report_header(config: pytest.Config) -> str:
     return f"interop: backends {config.stash[_KITS]}, devices {config.stash[_DEVICES]}"
 
 
+def _unfilled(metafunc: pytest.Metafunc) -> set[str]:
+    """The test's arguments that neither a fixture nor a parametrize mark supplies."""
+    filled = {name for name, fixtures in metafunc._arg2fixturedefs.items() if fixtures}
+    for mark in metafunc.definition.iter_markers("parametrize"):
+        names = mark.args[0] if mark.args else mark.kwargs["argnames"]
+        filled.update(names.replace(",", " ").split() if isinstance(names, str) else names)
+    return set(metafunc.fixturenames) - filled
+
+
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
-    roles = [role for role in _ROLES if role in metafunc.fixturenames]
+    unfilled = _unfilled(metafunc)
+    roles = [role for role in _ROLES if role in unfilled]
     if not roles:
         return
-    stash, with_device = metafunc.config.stash, "device" in metafunc.fixturenames
+    stash, with_device = metafunc.config.stash, "device" in unfilled
     predicates = [mark.args[0] for mark in metafunc.definition.iter_markers("among")]
     cases = [
         (*kits, device)[: len(roles) + with_device]
@@ -87,7 +98,7 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
         # The first holds the data on the device. A target may live elsewhere, where the test has a device.
         if all(kit.has_device(device) for kit in kits[: 1 if with_device else None])
         and all(predicate(*kits) for predicate in predicates)
-    ]
+    ] or [(_NO_CASE,) * (len(roles) + with_device)]
     metafunc.parametrize(
         roles + ["device"] * with_device, cases, ids=["-".join(map(str, case)) for case in cases]
     )
@@ -97,8 +108,8 @@ def _applies(item: pytest.Item, selected: set[str]) -> bool:
     parameters = (
         item.callspec.params if isinstance(item, pytest.Function) and hasattr(item, "callspec") else {}
     )
-    if any(role in parameters and not isinstance(parameters[role], Kit) for role in _ROLES):
-        return False  # no combination was left, so pytest put in a placeholder
+    if any(value is _NO_CASE for value in parameters.values()):
+        return False
     item.user_properties += [(key, str(parameters[key])) for key in (*_ROLES, "device") if key in parameters]
     needed = (name for mark in item.iter_markers("needs") for name in mark.args)
     return all(name in selected if name in known() else importlib.util.find_spec(name) for name in needed)

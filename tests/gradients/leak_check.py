@@ -46,7 +46,8 @@ def measure():
     gc.collect()
     ctypes.CDLL(None).malloc_trim(0)  # freed pages stay resident by chance, and would count as growth
     with open("/proc/self/statm") as status:
-        return int(status.read().split()[1]) * os.sysconf("SC_PAGE_SIZE"), sys.getallocatedblocks()
+        resident, mapped = map(int, status.read().split()[1:3])
+    return (resident - mapped) * os.sysconf("SC_PAGE_SIZE"), sys.getallocatedblocks()
 
 
 report = {}
