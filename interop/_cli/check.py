@@ -64,14 +64,15 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def support_table(report: dict[str, Any]) -> str:
-    """For each pair, which kinds of test passed, or how many failed."""
+    """For each pair, which common features passed, or how many failed."""
 
     def cell(source: str, target: str) -> str:
         results = [row for row in report["results"] if (row["source"], row["target"]) == (source, target)]
         if failed := sum(row["failed"] for row in results):
             return f"FAILED {failed}"
-        topics = {row["topic"] for row in results}
-        kinds = [kind for kind in ("dense", "sparse", "gradients") if kind in topics]
+        # A pair is also tested on what one side lacks, for the refusal.
+        topics = {row["topic"] for row in results} & set(report["backends"][target])
+        kinds = [kind for kind in report["backends"][source] if kind in topics]
         return ", ".join(kinds) or ("passed" if results else "-")
 
-    return pair_table(report["backends"], cell)
+    return pair_table(list(report["backends"]), cell)

@@ -130,6 +130,11 @@ def kits(request: pytest.FixtureRequest) -> list[Kit]:
     return [kit for kit in request.config.stash[_KITS] if kit.has_device("cpu")]
 
 
+def _features(kit: Kit) -> list[str]:
+    has = {"dense": kit.can.dense, "sparse": kit.has_sparse, "gradients": kit.backend.gradients()}
+    return [feature for feature, present in has.items() if present]
+
+
 class _Report:
     """Counts the outcomes for each source, target, device and topic."""
 
@@ -158,7 +163,7 @@ class _Report:
         report = {
             "interop": interop.__version__,
             "ok": exitstatus == 0,
-            "backends": [kit.name for kit in self.kits],
+            "backends": {kit.name: _features(kit) for kit in self.kits},
             "devices": self.devices,
             "results": results,
             "failures": self.failures,
