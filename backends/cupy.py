@@ -12,6 +12,7 @@ from interop.backend import (
     Buffer,
     Capabilities,
     Deferred,
+    OwnCalls,
     Sparse,
     SparseCapabilities,
     Spec,
@@ -151,6 +152,13 @@ class Adapter(Backend):
 
     def upload(self, buffer: Buffer, device: str) -> Tensor:
         return _finished_on(buffer.to_numpy(), device)
+
+    def value_range(self, x: Tensor) -> tuple[Any, Any] | None:
+        with x.device:
+            return tuple(cupy.stack([x.real.min(), x.real.max()]).get())
+
+    def own_calls(self) -> OwnCalls:
+        return OwnCalls(self.name)
 
     def finite_range(self, x: Tensor) -> tuple[Any, Any] | None:
         with x.device:

@@ -4,6 +4,7 @@
 """
 
 import copy
+from collections.abc import Sequence
 
 import mlx.core as mx
 import numpy as np
@@ -14,6 +15,7 @@ from interop.backend import (
     Buffer,
     Capabilities,
     Deferred,
+    OwnCalls,
     Sparse,
     Spec,
     Streams,
@@ -25,6 +27,23 @@ _DTYPES = {
     name: getattr(mx, "bool_" if name == "bool" else name)
     for name in STANDARD_DTYPES - {"complex128"} | {"bfloat16"}
 }
+
+
+class _Calls(OwnCalls):
+    def in_graph(self, tensors: Sequence[Tensor]) -> bool:
+        return True  # an array does not tell whether mx.grad is tracing it
+
+    def copy(self, x: Tensor, dtype: str, device: str | None) -> Tensor:
+        if x.dtype == mx.complex64 and dtype == "bool":
+            x = x != 0  # a cast would look at the real part alone
+        # Where it has nothing to do, a cast keeps the memory.
+        return mx.contiguous(mx.where(True, x, x) if x.dtype == _DTYPES[dtype] else x.astype(_DTYPES[dtype]))
+
+    def stack(self, tensors: Sequence[Tensor]) -> Tensor:
+        return mx.stack(list(tensors))
+
+    def rows(self, x: Tensor, index: int | slice) -> Tensor:
+        return x[index]
 
 
 class Adapter(Backend):
@@ -58,6 +77,12 @@ class Adapter(Backend):
 
     def is_plain(self, x: Tensor) -> bool:
         return True
+
+    def is_variable(self, x: Tensor) -> bool:
+        return True
+
+    def own_calls(self) -> OwnCalls:
+        return _Calls(self.name)
 
     def evaluate(self, x: Tensor) -> None:
         try:

@@ -7,7 +7,7 @@ from interop._base.errors import InteropError, PrecisionWarning, UnconvertedWarn
 from interop._core import load_planner_by, to
 from interop._protocol.registry import available, backend_of, register
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "InteropError",
     "Opaque",

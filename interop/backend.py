@@ -12,6 +12,7 @@ from interop._base.errors import (
     missing_package,
     traced_error,
 )
+from interop._base.quiet import without_warnings
 from interop._base.sharding import Sharding
 from interop._base.spec import Spec
 from interop._convert.exports import host_array
@@ -22,6 +23,7 @@ from interop._protocol.adapter import Backend, Shortcuts, Streams
 from interop._protocol.capabilities import Capabilities, SparseCapabilities
 from interop._protocol.forms import Deferred, Sharded, Sparse
 from interop._protocol.gradients import Gradients
+from interop._protocol.own_calls import OwnCalls
 
 __all__ = [
     "ALL_DTYPES",
@@ -36,6 +38,7 @@ __all__ = [
     "InteropBufferError",
     "InteropTypeError",
     "InteropValueError",
+    "OwnCalls",
     "Sharded",
     "Sharding",
     "Shortcuts",
@@ -55,4 +58,5 @@ __all__ = [
     "refuse_masked",
     "split_device",
     "traced_error",
+    "without_warnings",
 ]

@@ -33,6 +33,7 @@ from interop.backend import (
 )
 
 from . import containers, devices, shards, shortcut, templates
+from .own_calls import Calls
 from .sparse import SPARSE_LAYOUTS, SparseAdapter, export_sparse, is_sparse, sparse_kind
 
 _DTYPES = frozenset(name for name in ALL_DTYPES if hasattr(jnp, name))
@@ -204,6 +205,9 @@ class Adapter(SparseAdapter, devices.DeviceAdapter):
                 return work()
 
         return carried
+
+    def own_calls(self) -> Calls:
+        return Calls(self.name)
 
     def gradients(self) -> Any:
         from .gradients import Primitives

@@ -58,7 +58,9 @@ def _first(x: Tensor) -> Any:
 def device_of(x: Tensor) -> str:
     """For a dense array."""
     if isinstance(x, jax.core.Tracer):
-        return default_name()
+        x = x.to_concrete_value()  # which it has under jax.grad, and lacks under jax.jit
+        if not isinstance(x, jax.Array):
+            return default_name()
     return "cpu" if is_offloaded(x) else name_of(_first(x))
 
 
@@ -74,9 +76,9 @@ class DeviceAdapter(Backend):
         return device_of(x.data if is_sparse(x) else x)
 
     def is_on(self, x: Tensor, device: str) -> bool:
-        return isinstance(x, jax.core.Tracer) or (
-            len(x.sharding.device_set) == 1 and self.device_of(x) == device
-        )
+        x = x.data if is_sparse(x) else x
+        is_whole = isinstance(x, jax.core.Tracer) or len(x.sharding.device_set) == 1
+        return is_whole and self.device_of(x) == device
 
     def has_device(self, device: str) -> bool:
         return _has_host() if device == "cpu" else device in by_name()
@@ -109,6 +111,11 @@ class DeviceAdapter(Backend):
         # XLA refuses to donate a buffer while it is exported, so this turns an overwrite into an error.
         result._interop_export = result.addressable_data(0).__dlpack__(stream=self.stream(buffer.device))
         return result
+
+    def value_range(self, x: Tensor) -> tuple[Any, Any] | None:
+        with jax.ensure_compile_time_eval():
+            real = x.real.astype(jnp.float32) if x.dtype.itemsize < 4 else x.real
+            return float(real.min()), float(real.max())
 
     def upload(self, buffer: Buffer, device: str) -> Tensor:
         with jax.ensure_compile_time_eval():

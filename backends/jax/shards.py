@@ -61,7 +61,7 @@ def export_sharded(x: Tensor, sharding: Sharding) -> Sharded:
     )
 
 
-def _native(sharding: Sharding) -> Any:
+def native(sharding: Sharding) -> Any:
     """The very one that was given if that fits, since JAX tells P("x") from P("x", None)."""
     if read_sharding(sharding.native) == sharding:
         return sharding.native
@@ -71,7 +71,7 @@ def _native(sharding: Sharding) -> Any:
 
 
 def import_sharded(sharded: Sharded) -> Tensor:
-    wanted = _native(sharded.sharding)
+    wanted = native(sharded.sharding)
     on_devices = NamedSharding(wanted.mesh, wanted.spec)
     with jax.ensure_compile_time_eval():
         result = jax.make_array_from_single_device_arrays(

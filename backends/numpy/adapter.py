@@ -8,6 +8,7 @@ from interop.backend import (
     Buffer,
     Capabilities,
     Deferred,
+    OwnCalls,
     Shortcuts,
     Sparse,
     SparseCapabilities,
@@ -75,6 +76,9 @@ class Adapter(SparseAdapter):
 
     def is_numeric(self, x: Tensor) -> bool:
         return is_numeric(x.dtype)
+
+    def own_calls(self) -> OwnCalls:
+        return OwnCalls(self.name)
 
     def device_of(self, x: Tensor) -> str:
         return "cpu"

@@ -38,6 +38,7 @@ from interop.backend import (
 from . import shortcut
 from .devices import DeviceAdapter, place_of
 from .modes import builds_program, eagerly
+from .own_calls import Calls
 from .shards import ShardAdapter
 from .sparse import INT32_MAX, SparseAdapter, export_sparse
 
@@ -205,7 +206,7 @@ class Adapter(ShardAdapter, SparseAdapter, DeviceAdapter):
         return isinstance(x, _Tensor) and x.is_dense()
 
     def with_thread_settings(self, work: Callable[[], Any]) -> Callable[[], Any] | None:
-        if not paddle.in_dynamic_mode():
+        if not paddle.in_dynamic_mode() or paddle.amp.is_autocast_enabled():
             return None
         recording = paddle.is_grad_enabled()
 
@@ -214,6 +215,9 @@ class Adapter(ShardAdapter, SparseAdapter, DeviceAdapter):
                 return work()
 
         return carried
+
+    def own_calls(self) -> Calls:
+        return Calls(self.name)
 
     def gradients(self) -> Any:
         from .gradients import Primitives

@@ -15,6 +15,13 @@ def eagerly() -> AbstractContextManager[Any]:
     return nullcontext() if paddle.in_dynamic_mode() else paddle.base.dygraph.guard()
 
 
+def tracked_like(whole: Any, part: Any) -> Any:
+    """An alias of a part of a tensor that requires a gradient if the whole does."""
+    alias = part.detach()
+    alias.stop_gradient = whole.stop_gradient
+    return alias
+
+
 def builds_program() -> bool:
     """Whether this is static mode proper, in which operations do not take eager tensors."""
     return not (paddle.in_dynamic_mode() or paddle.base.dygraph.base.in_to_static_mode())

@@ -7,6 +7,8 @@ import paddle.distributed as dist
 
 from interop.backend import Backend, InteropValueError, Sharded, Sharding, Tensor
 
+from .modes import tracked_like
+
 
 def _irregular_error() -> InteropValueError:
     return InteropValueError(
@@ -19,6 +21,26 @@ def _irregular_error() -> InteropValueError:
 def _require_regular(sharding: Sharding, shape: tuple[int, ...]) -> None:
     if any(len(axes) > 1 or shape[at] % sharding.parts(at) for at, axes in enumerate(sharding.splits or ())):
         raise _irregular_error()
+
+
+def _placements(sharding: Sharding) -> list[Any]:
+    placements = [dist.Replicate() for _ in sharding.mesh]
+    for dimension, axes in enumerate(sharding.splits or ()):
+        for axis in axes:
+            placements[axis] = dist.Shard(dimension)
+    return placements
+
+
+def _from_local(local: Tensor, mesh: Any, placements: list[Any]) -> Tensor:
+    return dist.auto_parallel.api.dtensor_from_local(local, mesh, placements)
+
+
+def distribute(x: Tensor, sharding: Sharding) -> Tensor:
+    """Differentiably. Each process has its part already, so only the backward pass may communicate."""
+    _require_regular(sharding, tuple(x.shape))
+    if not x.is_dist():
+        x = _from_local(x, sharding.native, [dist.Replicate() for _ in sharding.mesh])
+    return dist.reshard(x, sharding.native, _placements(sharding))
 
 
 class ShardAdapter(Backend):
@@ -59,7 +81,7 @@ class ShardAdapter(Backend):
             tuple(x.shape),
             x.dtype.name.lower(),
             sharding,
-            [x._local_value() for _ in sharding.devices],
+            [tracked_like(x, x._local_value()) for _ in sharding.devices],
             gather_call="paddle.distributed.unshard_dtensor(x)",
             reshard_call="paddle.distributed.reshard(x, mesh, placements)",
         )
@@ -71,8 +93,4 @@ class ShardAdapter(Backend):
             raise InteropValueError(
                 "This process is not in the Paddle mesh.", "Convert only on those that are."
             )
-        placements = [dist.Replicate() for _ in sharding.mesh]
-        for dimension, axes in enumerate(sharding.splits or ()):
-            for axis in axes:
-                placements[axis] = dist.Shard(dimension)
-        return dist.auto_parallel.api.dtensor_from_local(sharded.shards[0], sharding.native, placements)
+        return _from_local(sharded.shards[0], sharding.native, _placements(sharding))

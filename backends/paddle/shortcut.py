@@ -6,6 +6,10 @@ from typing import Any
 from interop.backend import Buffer
 
 
+def requires_grad(x: Any) -> bool:
+    return not x.stop_gradient
+
+
 def exporter(tensor: Any, direct: Callable[[Any], Any]) -> Callable[[Any], Any]:
     is_dense, is_initialized = tensor.is_dense, tensor._is_initialized
 

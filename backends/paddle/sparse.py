@@ -10,7 +10,7 @@ import paddle
 import interop
 from interop.backend import Backend, Buffer, Sparse, Spec, Tensor
 
-from .modes import eagerly
+from .modes import eagerly, tracked_like
 
 INT32_MAX = 2**31 - 1
 
@@ -71,6 +71,7 @@ def export_sparse(x: Tensor, found: Spec) -> Sparse:
     if not values.shape[0]:  # an empty tensor's row pointers are uninitialised
         nothing = Buffer.from_address(0, found.dtype, (0,), owner=None, device=found.device)
         return Sparse(shape, nothing, np.empty((len(shape), 0), np.int64))
+    values = tracked_like(x, values)
     if x.is_sparse_coo():
         return Sparse(shape, values, x.indices())
     pointers = x.crows()

@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,7 @@ from interop.backend import (
 
 from . import containers, shortcut
 from .devices import FIRST_CPU, DeviceAdapter, builds_v1_graph, eager, logical_name
+from .own_calls import Calls, prove_tape_test
 from .shards import ShardAdapter
 from .sparse import SparseAdapter, export_sparse, shape_of_slices
 
@@ -141,11 +143,23 @@ class Adapter(ShardAdapter, SparseAdapter, DeviceAdapter):
     def is_numeric(self, x: Tensor) -> bool:
         return x.dtype not in (tf.string, tf.resource, tf.variant)
 
+    def is_variable(self, x: Tensor) -> bool:
+        return isinstance(x, tf.Variable)
+
     def open_container(self, node: Any) -> Any:
         return containers.open_node(node)
 
     def with_thread_settings(self, work: Callable[[], Any]) -> Callable[[], Any] | None:
-        return work if tf.executing_eagerly() else None
+        if not tf.executing_eagerly() or (self._has_tape and self._has_tape()):
+            return None
+        return work
+
+    def own_calls(self) -> Calls:
+        return Calls(self.name, self._has_tape)
+
+    @cached_property
+    def _has_tape(self) -> Callable[[], bool] | None:
+        return self.fast_path("tape test", prove_tape_test)
 
     def gradients(self) -> Any:
         from .gradients import Primitives

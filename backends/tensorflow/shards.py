@@ -13,6 +13,16 @@ def is_dtensor(x: Tensor) -> bool:
     return "CUSTOM" in (getattr(x, "device", None) or "") and bool(_dtensor.is_dtensor(x))
 
 
+def layout_of(sharding: Sharding, rank: int) -> Any:
+    splits = [*(sharding.splits or ()), *[()] * rank][:rank]
+    if any(len(axes) > 1 for axes in splits):
+        raise InteropValueError(
+            "TensorFlow splits a dimension by one axis of the mesh at most.", "Pass a Layout as the device."
+        )
+    specs = [sharding.names[axes[0]] if axes else _dtensor.UNSHARDED for axes in splits]
+    return _dtensor.Layout(specs, sharding.native)
+
+
 class ShardAdapter(Backend):
     def sharding_of(self, x: Tensor) -> Sharding | None:
         return self.read_sharding(_dtensor.fetch_layout(x)) if is_dtensor(x) else None
@@ -48,12 +58,4 @@ class ShardAdapter(Backend):
         )
 
     def import_sharded(self, sharded: Sharded) -> Tensor:
-        sharding = sharded.sharding
-        splits = [*(sharding.splits or ()), *[()] * len(sharded.shape)][: len(sharded.shape)]
-        if any(len(axes) > 1 for axes in splits):
-            raise InteropValueError(
-                "TensorFlow splits a dimension by one axis of the mesh at most.",
-                "Pass a Layout as the device.",
-            )
-        specs = [sharding.names[axes[0]] if axes else _dtensor.UNSHARDED for axes in splits]
-        return _dtensor.pack(list(sharded.shards), _dtensor.Layout(specs, sharding.native))
+        return _dtensor.pack(list(sharded.shards), layout_of(sharded.sharding, len(sharded.shape)))

@@ -1,5 +1,6 @@
 """The adapter for PyTorch."""
 
+import weakref
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import cached_property
@@ -31,6 +32,7 @@ from interop.backend import (
 
 from . import containers, shortcut
 from .devices import DeviceAdapter
+from .own_calls import STAND_INS, Calls, is_transformed, prove_graph_test
 from .shards import ShardAdapter
 from .sparse import LAYOUTS, SparseAdapter, export_sparse
 
@@ -65,13 +67,15 @@ class Adapter(ShardAdapter, SparseAdapter, DeviceAdapter):
         self._has_cuda = torch.backends.cuda.is_built()
         self._is_tracing: Callable[[], bool] = torch.jit.is_tracing
         self._borrow: Callable[[Tensor, Any], Buffer] = _borrow_by_capsule
+        self._can_anchor = False
 
     def shortcuts(self) -> Shortcuts:
         self._is_tracing = self.fast_path("tracer state", _prove_tracer_state) or self._is_tracing
         if exchange := self.fast_path("C exchange API", _prove_exchange):
             self._borrow = exchange.borrow
+        self._can_anchor = bool(self.fast_path("storage swap", _prove_anchor))
         uses_cuda = torch.cuda.is_initialized if self._has_cuda else None
-        export = shortcut.exporter(self._is_tracing, self._borrow, uses_cuda)
+        export = shortcut.exporter(self._is_tracing, self._borrow, self._can_anchor, uses_cuda)
         return Shortcuts(export=export, import_dense=exchange.import_dense if exchange else None)
 
     def export(self, x: Tensor, streams: Streams) -> Buffer | Deferred | Sparse | Sharded:
@@ -79,7 +83,7 @@ class Adapter(ShardAdapter, SparseAdapter, DeviceAdapter):
             return self._export_sharded(x, sharding)
         _require_values(x, self._is_tracing())
         if x.layout in LAYOUTS and x.dtype in _KNOWN_DTYPES:
-            return export_sparse(x.detach() if x.requires_grad else x)
+            return export_sparse(x)
         found = self.describe(x)
         if x.dtype not in _KNOWN_DTYPES:
             raise dtype_error(found.dtype)
@@ -88,17 +92,22 @@ class Adapter(ShardAdapter, SparseAdapter, DeviceAdapter):
         x = _Tensor.as_subclass(x, _Tensor).detach()
         if not x._is_zerotensor():
             _require_storage(x)
-        if x.is_cpu and self._has_cuda and torch.cuda.is_initialized() and x.is_pinned():
+        is_pinned = x.is_cpu and self._has_cuda and torch.cuda.is_initialized() and x.is_pinned()
+        if is_pinned:
             self._finish_downloads()
         if x.is_conj() or x.is_neg() or x._is_zerotensor():
             reason = "torch has not yet applied its conjugation, negation or zeros"
             return Deferred(reason, found, lambda: self.copy(x, found.device, found.dtype))
+        # torch's allocators do not recognise a slice of pinned or GPU memory, and would stop recording the
+        # streams that use it. So those cannot be anchored.
         if x.is_cpu:
-            return shortcut.export_host(x, self._borrow)
+            return shortcut.export_host(x, self._borrow, self._can_anchor and not is_pinned)
         if not found.device.startswith("cuda"):
             return Deferred(f"it is on {found.device}", found, lambda: self.copy(x, "cpu", found.dtype))
         order_streams(found.device, self.stream(found.device), streams(found.device))
-        return _borrow_by_capsule(x, None)
+        buffer = _borrow_by_capsule(x, None)
+        buffer.movable = x.untyped_storage().resizable()
+        return buffer
 
     def import_dense(self, buffer: Buffer) -> Tensor:
         if buffer.dtype in FLOAT8_DTYPES:
@@ -146,7 +155,7 @@ class Adapter(ShardAdapter, SparseAdapter, DeviceAdapter):
         ), None
 
     def with_thread_settings(self, work: Callable[[], Any]) -> Callable[[], Any] | None:
-        if torch.jit.is_tracing():
+        if self._calls.in_graph(()):  # a mode that belongs to this thread
             return None
         inference, recording = torch.is_inference_mode_enabled(), torch.is_grad_enabled()
         device = torch.get_default_device()
@@ -166,6 +175,13 @@ class Adapter(ShardAdapter, SparseAdapter, DeviceAdapter):
 
         return carried
 
+    def own_calls(self) -> Calls:
+        return self._calls
+
+    @cached_property
+    def _calls(self) -> Calls:
+        return Calls(self.name, self.fast_path("graph state", prove_graph_test))
+
     def gradients(self) -> Any:
         from .gradients import Primitives
 
@@ -176,6 +192,16 @@ def _prove_exchange() -> Exchange | None:
     exchange, sample = Exchange(_Tensor), torch.arange(3, device="cpu")[1:]
     back = exchange.import_dense(exchange.borrow(sample, sample))
     return exchange if back.data_ptr() == sample.data_ptr() and back.tolist() == [1, 2] else None
+
+
+def _prove_anchor() -> bool | None:
+    sample = torch.arange(3, device="cpu")
+    address, holder = sample.data_ptr(), weakref.ref(shortcut.anchor(sample.untyped_storage()))
+    held: Any = holder()
+    right = held is shortcut.anchor(sample.untyped_storage()) and held.resizable()
+    return (
+        right and sample.data_ptr() == held.data_ptr() == address and sample.tolist() == [0, 1, 2]
+    ) or None
 
 
 def _prove_unbind() -> Callable[[Tensor], list[Tensor]] | None:
@@ -198,9 +224,8 @@ def _prove_unbind() -> Callable[[Tensor], list[Tensor]] | None:
 
 def _borrow_by_capsule(x: Tensor, storage: Any) -> Buffer:
     dtype = _FLOAT8_NAMES.get(x.dtype)
-    if dtype:
-        return Buffer.from_capsule(dlpack.to_dlpack(x.detach().view(torch.uint8))).view(dtype)
-    return Buffer.from_capsule(dlpack.to_dlpack(x.detach()))
+    carrier = x.detach().view(torch.uint8) if dtype else x.detach()
+    return Buffer.from_capsule(dlpack.to_dlpack(carrier)).view(dtype, keep=storage)
 
 
 def _prove_tracer_state() -> Any:
@@ -210,7 +235,7 @@ def _prove_tracer_state() -> Any:
 def _require_values(x: Tensor, tracing: bool) -> None:
     """Refuses the tensors that only stand for values."""
     kind = type(x).__name__
-    if tracing or kind in ("FakeTensor", "FunctionalTensor") or _is_transformed(x):
+    if tracing or kind in STAND_INS or is_transformed(x):
         raise traced_error("The torch tensor")
     if x.is_meta or isinstance(x, torch.nn.parameter.UninitializedTensorMixin):
         raise InteropTypeError(
@@ -230,14 +255,3 @@ def _require_storage(x: Tensor) -> None:
     )
     if x.numel() and (last + 1) * x.itemsize > x.untyped_storage().nbytes():
         raise shortcut.freed_error()
-
-
-def _is_transformed(x: Tensor) -> bool:
-    """Whether torch.func has wrapped the tensor, which leaves it without storage."""
-    if type(x) is not _Tensor or x.layout is not _STRIDED or x._is_zerotensor():
-        return False
-    try:
-        x.untyped_storage().data_ptr()
-    except RuntimeError:
-        return True
-    return False

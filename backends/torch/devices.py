@@ -56,6 +56,10 @@ class DeviceAdapter(Backend):
             x
         )
 
+    def value_range(self, x: Tensor) -> tuple[Any, Any] | None:
+        x = x.detach().real
+        return tuple(torch.stack((x.float() if x.itemsize == 1 else x).aminmax()).tolist())
+
     def finite_range(self, x: Tensor) -> tuple[Any, Any] | None:
         x = x.detach()
         if x.dtype is torch.uint64:

@@ -62,6 +62,17 @@ def _require_regular(sharding: Sharding, placements: Any, shape: tuple[int, ...]
             )
 
 
+def distribute(x: Tensor, sharding: Sharding) -> Tensor:
+    """Differentiably. Each process has its part already, so only the backward pass may communicate."""
+    from torch.distributed.tensor import DTensor
+
+    placements = _placements(sharding)
+    _require_regular(sharding, placements, tuple(x.shape))
+    if not is_dtensor(x):
+        x = DTensor.from_local(x, sharding.native, run_check=False)
+    return x.redistribute(sharding.native, placements)
+
+
 class ShardAdapter(Backend):
     def _read_mesh(self, mesh: Any, **fields: Any) -> Sharding:
         ranks, rank = tuple(mesh.mesh.flatten().tolist()), mesh.get_rank()
@@ -94,6 +105,7 @@ class ShardAdapter(Backend):
             local = x.to_local()
         # The result of a collective that the program has already started.
         local = local.wait() if type(local).__name__ == "AsyncCollectiveTensor" else local
+        local = local.detach().requires_grad_() if x.requires_grad else local
         return Sharded(
             tuple(x.shape),
             str(x.dtype).removeprefix("torch."),

@@ -1,8 +1,9 @@
 """The commonest cases. Cython compiles this file, as an interpreted frame would be a third of a call."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from types import MethodType
 from typing import Any
+from weakref import ref
 
 import torch
 
@@ -11,14 +12,41 @@ from interop.backend import STANDARD_DTYPES, Buffer, InteropBufferError
 _Tensor, _Parameter = torch.Tensor, torch.nn.Parameter
 _is_neg, _is_conj, _is_pinned = _Tensor.is_neg, _Tensor.is_conj, _Tensor.is_pinned
 _storage_of, _to_numpy = _Tensor.untyped_storage, _Tensor.numpy
-_Storage = torch.UntypedStorage
+_Storage: Any = torch.UntypedStorage.__base__  # whose methods have no wrappers in Python
 _is_resizable, _address_of, _size_of = _Storage.resizable, _Storage.data_ptr, _Storage.nbytes
+_is_shared, _slice_of = _Storage.is_shared, _Storage.__getitem__
+_swap: Any = getattr(_Storage, "_swap_data_ptr_", None)
 _NUMPY_DTYPES = frozenset(getattr(torch, name) for name in STANDARD_DTYPES)
 _CARRIERS = {1: torch.uint8, 2: torch.int16}
+_WHOLE = slice(None)
+
+Borrow = Callable[[Any, Any], Buffer]
+
+
+def _anchor_of(storage: Any) -> Any:
+    noted = storage.__dict__.get("_interop_anchor")
+    holder = None if noted is None else noted()
+    return holder if holder is not None and _address_of(holder) == _address_of(storage) else None
+
+
+def anchor(storage: Any) -> Any:
+    """A second storage that takes over the allocation, of which the first then has a slice.
+
+    The address stays, so writes are still shared. `share_memory_` now drops only the slice, and `resize_`
+    raises. The live storage is swapped once, so no other thread ever finds it empty.
+    """
+    holder = _anchor_of(storage)
+    if holder is None:
+        holder = _slice_of(storage, _WHOLE)
+        spare = _slice_of(holder, _WHOLE)
+        _swap(storage, spare)
+        _swap(holder, spare)
+        storage._interop_anchor = ref(holder)  # weak, or it would outlast a move to shared memory
+    return holder
 
 
 def _forbid_resizing(x: Any) -> None:
-    """Growing a storage frees its memory. Tensor.numpy is the one call that rules that out."""
+    """Growing a storage frees its memory. Tensor.numpy is the one public call that rules that out."""
     if x.dtype not in _NUMPY_DTYPES:
         _to_numpy(x.view(_CARRIERS[x.itemsize]))
     elif x.requires_grad:
@@ -35,27 +63,37 @@ def freed_error() -> InteropBufferError:
     )
 
 
-def export_host(x: Any, borrow: Callable[[Any, Any], Buffer]) -> Buffer:
+def export_host(x: Any, borrow: Borrow, can_anchor: bool) -> Buffer:
     """The storage is what is held, since `x.data = ...` and module.double() give x another one."""
     storage = _storage_of(x)
-    if not _is_resizable(storage):
-        return borrow(x, storage)
-    # Asked first, since this also gives a copy-on-write tensor its own memory.
-    end = _address_of(storage) + _size_of(storage)
-    buffer = borrow(x, storage)
-    if buffer.end_address > end and buffer.nbytes:
-        raise freed_error()
-    buffer.on_share = MethodType(_forbid_resizing, x)
+    is_resizable = _is_resizable(storage)
+    if is_resizable:
+        # Asked first, since this also gives a copy-on-write tensor its own memory.
+        end = _address_of(storage) + _size_of(storage)
+        buffer = borrow(x, storage)
+        if buffer.end_address > end and buffer.nbytes:
+            raise freed_error()
+    elif (holder := _anchor_of(storage)) is not None:
+        return borrow(x, holder)
+    else:
+        buffer = borrow(x, storage)
+        if _is_shared(storage):  # it has moved already, and a slice of it would not count as shared
+            return buffer
+    if not can_anchor:
+        buffer.movable = True
+        buffer.on_share = MethodType(_forbid_resizing, x) if is_resizable else None
+    elif buffer.nbytes:
+        buffer.on_share = MethodType(anchor, storage)
     return buffer
 
 
 def exporter(
-    is_tracing: Callable[[], bool], borrow: Callable[[Any, Any], Buffer], uses_cuda: Callable[[], bool] | None
+    is_tracing: Callable[[], bool], borrow: Borrow, can_anchor: bool, uses_cuda: Callable[[], bool] | None
 ) -> Callable[[Any], Any]:
     def export(x: Any) -> Any:
         if (type(x) is _Tensor or type(x) is _Parameter) and x.is_cpu and not (_is_neg(x) or is_tracing()):
             try:
-                buffer = export_host(x, borrow)
+                buffer = export_host(x, borrow, can_anchor)
             except (RuntimeError, BufferError, TypeError):
                 return None
             may_be_filling = uses_cuda is not None and uses_cuda() and _is_pinned(x)
@@ -64,3 +102,21 @@ def exporter(
         return None
 
     return export
+
+
+def graph_test(
+    is_tracing: Callable[[], bool],
+    transforms: Callable[[], bool],
+    dispatch_modes: Callable[[], int],
+    is_capturing: Callable[[], bool],
+    forward_ad: Any,
+) -> Callable[[Sequence[Any]], bool]:
+    def in_graph(tensors: Sequence[Any]) -> bool:
+        for x in tensors:
+            if x.requires_grad:
+                return True
+        if is_tracing() or transforms() or forward_ad._current_level >= 0:
+            return True
+        return dispatch_modes() > 0 and is_capturing()
+
+    return in_graph

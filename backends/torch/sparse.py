@@ -1,12 +1,11 @@
 """PyTorch's sparse tensors."""
 
 import functools
-import warnings
 from typing import Any
 
 import torch
 
-from interop.backend import Backend, Sparse, Tensor
+from interop.backend import Backend, Sparse, Tensor, without_warnings
 
 LAYOUTS = {
     torch.sparse_coo: "coo",
@@ -21,14 +20,14 @@ _COMPRESSED = (torch.sparse_csr, torch.sparse_csc), (torch.sparse_bsr, torch.spa
 class SparseAdapter(Backend):
     def import_sparse(self, sparse: Sparse) -> Tensor:
         options = {"size": sparse.shape, "device": sparse.values.device, "check_invariants": False}
-        _silence_sparse_notices()
+        silence_sparse_notices()
         if sparse.pointers is None:
             return torch.sparse_coo_tensor(sparse.indices, sparse.values, is_coalesced=True, **options)
         return _compressed(sparse, options)
 
     def import_as_stored(self, sparse: Sparse) -> Tensor:
         options = {"size": sparse.shape, "check_invariants": True}
-        _silence_sparse_notices()
+        silence_sparse_notices()
         try:
             if sparse.pointers is None:
                 return torch.sparse_coo_tensor(
@@ -52,22 +51,25 @@ def _compressed(sparse: Sparse, options: dict[str, Any]) -> Tensor:
 
 
 def export_sparse(x: Tensor) -> Sparse:
-    shape = tuple(x.shape)
+    shape, is_tracked = tuple(x.shape), x.requires_grad
+    x = x.detach() if is_tracked else x
+    values = x._values() if x.layout is torch.sparse_coo else x.values()
+    values = values.detach().requires_grad_() if is_tracked else values
     if x.layout is torch.sparse_coo:
-        return Sparse(shape, x._values(), x._indices())
+        return Sparse(shape, values, x._indices())
     by_column = x.layout in (torch.sparse_csc, torch.sparse_bsc)
     pointers, indices = (
         (x.ccol_indices(), x.row_indices()) if by_column else (x.crow_indices(), x.col_indices())
     )
-    values, block = x.values(), None
+    block = None
     if x.layout in (torch.sparse_bsr, torch.sparse_bsc):
         block = values.shape[pointers.ndim], values.shape[pointers.ndim + 1]
     return Sparse(shape, values, indices, pointers, transposed=by_column, block=block)
 
 
 @functools.cache
-def _silence_sparse_notices() -> None:
+def silence_sparse_notices() -> None:
     """torch says once a process that CSR is in beta and unchecked. The caller did not make these calls."""
-    with warnings.catch_warnings(action="ignore"):
+    with without_warnings():
         torch.zeros(1, 1, device="cpu").to_sparse_csr()
         torch.sparse_coo_tensor(size=(1,), device="cpu", check_invariants=False)  # for torch 2.11

@@ -25,7 +25,7 @@ jax.distributed.initialize(
 torch.manual_seed(0)
 model = torch.nn.Sequential(torch.nn.Linear(32, 64), torch.nn.ReLU(), torch.nn.Linear(64, 16))
 fully_shard(model, mesh=init_device_mesh("cpu", (world,), mesh_dim_names=("fsdp",)))
-weights = interop.to(model.state_dict(), "jax", copy=False)
+weights = interop.to(model.state_dict(), "jax")  # a snapshot; copy=False would share each shard
 
 
 @jax.jit

@@ -43,6 +43,11 @@ def itemsize(name: str) -> int:
     return DLPACK_TYPES[name][1] // 8
 
 
+def kind_of(name: str) -> str:
+    """One of "float", "complex", "int" and "bool"."""
+    return next((kind for kind in ("float", "complex", "int") if kind in name), "bool")
+
+
 def bits_of(dtype: str) -> str:
     """A dtype of the same width that NumPy has without ml_dtypes."""
     return dtype if dtype in STANDARD_DTYPES else f"uint{8 * itemsize(dtype)}"

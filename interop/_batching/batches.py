@@ -10,12 +10,13 @@ from typing import Any
 from interop import _core
 from interop._base.aliases import Target
 from interop._base.errors import InteropTypeError, InteropValueError, type_name
+from interop._batching.gathering import Gathering
 from interop._batching.rows import Rows
 from interop._batching.stacking import stack
-from interop._batching.workers import Job, evaluated, run_job, work_ahead
+from interop._batching.workers import Job, Task, evaluated, holds_graph, run_job, work_ahead
 from interop._convert.arguments import read_request
 from interop._convert.sources import source_of
-from interop._core import Request, shielded
+from interop._core import LoadedBackend, Request, shielded
 from interop._trees.containers import is_container, is_standard
 
 
@@ -40,14 +41,14 @@ def batches(
     if map is not None and not callable(map):
         raise InteropTypeError(f"map must be a function of one batch, not a {type_name(map)}.")
     request = None if to is None else read_request(to)
-    prepare = evaluated if workers else lambda items: items
     if source_of(source) or _is_record(source):
-        jobs = _slices(Rows(source), size, request if map is None else None)
+        tasks = _slices(Rows(source), size, request if map is None else None)
     else:
-        jobs = _stacks(_iterate(source), size, prepare, to if map is None else None)
+        groups = _groups(source, size, request.target if request and map is None else None)
+        tasks = _stacks(groups, evaluated if workers else lambda items: items, to if map is None else None)
     if map is not None:
-        jobs = (partial(_mapped, job, map, to) for job in jobs)
-    return work_ahead(jobs, workers) if workers else (run_job(job) for job in jobs)
+        tasks = (task._replace(job=partial(_mapped, task.job, map, to)) for task in tasks)
+    return work_ahead(tasks, workers) if workers else (run_job(task.job) for task in tasks)
 
 
 def _is_record(source: Any) -> bool:
@@ -85,14 +86,27 @@ def _iterate(source: Any) -> Iterator[Any]:
     return items
 
 
-def _slices(rows: Rows, size: int, request: Request | None) -> Iterator[Job]:
+def _slices(rows: Rows, size: int, request: Request | None) -> Iterator[Task]:
     for start in range(0, rows.length, size):
-        yield partial(rows.take, slice(start, min(start + size, rows.length)), request)
+        yield Task(partial(rows.take, slice(start, min(start + size, rows.length)), request), rows.in_graph)
 
 
-def _stacks(items: Iterator[Any], size: int, prepare: Callable[[Any], Any], to: Target) -> Iterator[Job]:
-    while group := list(islice(items, size)):
-        yield partial(stack, prepare(group), to=to)
+def _groups(source: Any, size: int, target: LoadedBackend | None) -> Iterator[list[Any]]:
+    """The items of each batch. A list has them all at once, so they cannot be one array, refilled."""
+    items = _iterate(source)
+    if type(source) is list:
+        return iter(lambda: list(islice(items, size)), [])
+    return iter(lambda: _gathered(items, size, target), [])
+
+
+@shielded
+def _gathered(items: Iterator[Any], size: int, target: LoadedBackend | None) -> list[Any]:
+    return list(map(Gathering(size, target).take, islice(items, size)))
+
+
+def _stacks(groups: Iterator[list[Any]], prepare: Callable[[Any], Any], to: Target) -> Iterator[Task]:
+    for group in groups:
+        yield Task(partial(stack, prepare(group), to=to), partial(holds_graph, group))
 
 
 def _mapped(job: Job, function: Callable[[Any], Any], to: Target) -> Any:

@@ -1,37 +1,22 @@
-"""Reads tensors, and containers of them, along their first axis."""
+"""Reads a container of tensors and columns along its first axis."""
 
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Sized
 from dataclasses import dataclass
 from typing import Any
 
 from interop._base.aliases import Tensor, Tree
 from interop._base.errors import InteropValueError, UnconvertedWarning, warn
-from interop._batching.sparse_rows import sparse_cutter
-from interop._convert.exports import export_whole, on_host
-from interop._convert.external import EXTERNAL
+from interop._batching.tensor_rows import Index, TensorRows, no_first_axis
 from interop._convert.leftovers import warn_of_leftovers
-from interop._convert.sources import describe, guarded, tensor_source, whole_source
-from interop._convert.sparse.forms import compacts_in_place
-from interop._core import Buffer, LoadedBackend, Request, split_plainly
-from interop._protocol.forms import Deferred, Sparse
-from interop._protocol.registry import backend_named
+from interop._convert.sources import describe, tensor_source, whole_source
+from interop._core import LoadedBackend, Request
+from interop._protocol.producers import has_protocol
 from interop._trees.containers import is_container, rebuild
 from interop._trees.walk import Walk, flatten
 
-Index = int | slice
 # Takes one row or a range of them, for the given request or else in the tensor's own framework.
 Reader = Callable[[Index, Request | None], Any]
-
-
-def home_of(source: LoadedBackend) -> LoadedBackend:
-    """Where a source's tensors go when no target is named."""
-    return backend_named("numpy") if source is EXTERNAL else source
-
-
-def home_request(x: Tensor, source: LoadedBackend) -> Request:
-    """For tensors that are made from `x` in its own framework."""
-    return Request(home_of(source), commit=source is not EXTERNAL and source.adapter.is_committed(x))
 
 
 class _ListOfFields(list[Any]):
@@ -81,8 +66,10 @@ class Rows(Walk):
     """Each tensor is exported, checked and pinned once, however many rows are taken."""
 
     def __init__(self, x: Tree) -> None:
+        self.tensors: list[TensorRows] = []
         if source := whole_source(x):
-            self.length, self.whole = _tensor_part(x, source)
+            self.whole = self._tensor_part(x, source)
+            self.length = self.tensors[0].length
             return
         self.length = _common_length(x)
         self.plain: list[Any] = []
@@ -101,13 +88,20 @@ class Rows(Walk):
     def take_all(self) -> list[Any]:
         return self.whole.rows(self.length)
 
+    def in_graph(self) -> bool:
+        return any(tensor.in_graph() for tensor in self.tensors)
+
+    def _tensor_part(self, x: Tensor, source: LoadedBackend) -> _Part:
+        self.tensors.append(rows := TensorRows(x, source))
+        return _Part(rows.take, True, read_all=rows.take_all)
+
     def children(self, node: Any) -> dict[Any, Any] | None:
         items = super().children(node)
         return None if items is None or _length_as_column(node) == self.length else items
 
     def leaf(self, node: Any) -> _Part:
         if source := tensor_source(node):
-            return _tensor_part(node, source)[1]
+            return self._tensor_part(node, source)
         if _length_as_column(node) == self.length:
             return _Part(_column_reader(node), is_cut=True)
         self.plain.append(node)
@@ -140,24 +134,24 @@ class Rows(Walk):
 
 
 def _length_as_column(node: Any) -> int | None:
-    """Of a sequence of plain values, or of an array that is not numeric."""
+    """Of a sequence of plain values, or of an array or a table that is not numeric."""
     if _is_plain_sequence(node):
         return len(node)
-    shape: Any = None if is_container(node) else getattr(node, "shape", None)
-    return shape[0] if hasattr(shape, "__len__") and len(shape) else None
+    if is_container(node):
+        return None
+    shape: Any = getattr(node, "shape", None)
+    if hasattr(shape, "__len__"):
+        return shape[0] if len(shape) else None
+    return len(node) if has_protocol(node) and isinstance(node, Sized) else None  # as Arrow's arrays are
 
 
 def _column_reader(column: Any) -> Reader:
     if isinstance(column, deque):  # which cannot be sliced
         column = list(column)
+    if hasattr(column, "num_rows"):  # one index picks a column of an Arrow table
+        return lambda index, request: column[index] if isinstance(index, slice) else column[index : index + 1]
     by_position = getattr(column, "iloc", column)  # pandas indexes by label
     return lambda index, request: by_position[index]
-
-
-def _no_first_axis(what: str) -> InteropValueError:
-    return InteropValueError(
-        f"{what} is 0-d, so it has no first axis to split.", "Give it one, or leave it out."
-    )
 
 
 def _common_length(tree: Tree) -> int:
@@ -166,7 +160,7 @@ def _common_length(tree: Tree) -> int:
         if source := tensor_source(leaf):
             shape = describe(leaf, source).shape
             if not shape:
-                raise _no_first_axis(f"x{path}")
+                raise no_first_axis(f"x{path}")
             if length is None:
                 length, first = shape[0], path
             elif shape[0] != length:
@@ -179,51 +173,3 @@ def _common_length(tree: Tree) -> int:
             "The container holds no tensor, so it has no first axis.", "Pass one that does."
         )
     return length
-
-
-def _tensor_part(x: Tensor, source: LoadedBackend) -> tuple[int, _Part]:
-    found = describe(x, source)
-    if not found.shape:
-        raise _no_first_axis("The tensor")
-    whole = guarded(x, None, lambda: _held(x, source))
-    cut = guarded(x, None, lambda: _cutter(whole, found.layout))
-    is_plain = found.layout == "dense" and not found.sharding
-    own_view = guarded(x, None, lambda: source.adapter.row_views(x)) if is_plain else None
-    home = home_request(x, source)
-
-    def read(index: Index, request: Request | None) -> Any:
-        request, part = request or home, cut(index)
-        target = request.target
-        if request.device is None and target.adapter.has_device(found.device):
-            request = request.replace(device=found.device, commit=target is home.target and home.commit)
-        if isinstance(part, Sparse):
-            # A part of the values can never be shared together with its indices.
-            request = request.replace(copy=True) if compacts_in_place(source, target) else request
-        elif own_view and (view := own_view(index)) is not None:
-            # The framework tracks writes to its own view, and the view follows memory that it moves.
-            unsafe = target is source and source.capabilities.memory != "immutable" and target.obstacle(part)
-            return (request.replace(copy=True) if unsafe else request).convert(view, source)
-        return request.convert(part, EXTERNAL)
-
-    def read_all() -> list[Any] | None:
-        if isinstance(whole, Sparse):
-            return None
-        has_own = is_plain and source is not EXTERNAL and not source.obstacle(whole)
-        rows = source.adapter.all_row_views(x) if has_own else None
-        on_cpu = rows is None and own_view is None and found.device == "cpu"
-        return split_plainly(whole, home) if on_cpu else rows
-
-    return found.shape[0], _Part(read, True, read_all=lambda: guarded(x, home.target.name, read_all))
-
-
-def _held(x: Tensor, source: LoadedBackend) -> Buffer | Sparse:
-    exported = export_whole(x, source)
-    if isinstance(exported, Sparse):
-        return exported
-    return (on_host(x, source, exported) if isinstance(exported, Deferred) else exported)._pin()
-
-
-def _cutter(whole: Buffer | Sparse, layout: str) -> Callable[[Index], Buffer | Sparse]:
-    if isinstance(whole, Sparse):
-        return sparse_cutter(whole, layout == "csr")
-    return lambda index: whole._row(index) if isinstance(index, int) else whole._rows(index.start, index.stop)

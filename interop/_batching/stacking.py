@@ -9,7 +9,9 @@ from interop._base import memory
 from interop._base.aliases import Target, Tensor, Tree
 from interop._base.errors import InteropTypeError, InteropValueError, type_name
 from interop._base.spec import Spec
-from interop._batching.rows import Rows, as_fields, home_of, home_request
+from interop._batching.gathering import Gathered, joined_in_place
+from interop._batching.rows import Rows, as_fields
+from interop._batching.tensor_rows import home_of, home_request
 from interop._convert.dense import import_private
 from interop._convert.exports import export_dense, host_array, on_host
 from interop._convert.external import EXTERNAL
@@ -17,7 +19,7 @@ from interop._convert.leftovers import warn_of_leftovers
 from interop._convert.numbers import NUMBERS, SEQUENCES, is_number_list
 from interop._convert.outcome import choose_device, choose_outcome, require_rank
 from interop._convert.sources import guarded, tensor_source, whole_source
-from interop._convert.sparse.entries import new_array, new_axes
+from interop._convert.sparse.entries import as_own, new_array, new_axes
 from interop._convert.sparse.forms import index_form
 from interop._convert.sparse.read import read_entries, require_zero_fill
 from interop._core import LoadedBackend, Request, allocate, find_request, join_plainly, shielded
@@ -45,16 +47,24 @@ def stack(xs: Iterable[Any], *, to: Target = None) -> Tree:
         request = home_request(items[0], source) if to is None else find_request(to)
         if (joined := join_plainly(items, request)) is not None:
             return joined
-    if not is_container(items[0]):
+    if not (is_container(items[0]) or type(items[0]) is Gathered):
         whole_source(items[0])
     if to is None:
-        request = Request(home_of(next(filter(None, map(tensor_source, flatten(items[0]))), EXTERNAL)))
+        request = next(filter(None, map(_home, flatten(items[0]))), None) or Request(home_of(EXTERNAL))
+        request = request.replace(commit=False)
     else:
         request = find_request(to)
     walk = _Joining(request, keep_own=to is None)
     joined = walk.run(items)
     warn_of_leftovers(items[0], walk.plain)
     return joined
+
+
+def _home(leaf: Any) -> Request | None:
+    if type(leaf) is Gathered:
+        return leaf.home
+    source = tensor_source(leaf)
+    return home_request(leaf, source) if source else None
 
 
 def _listed(xs: Iterable[Any]) -> list[Any]:
@@ -80,7 +90,7 @@ def _mismatch(index: int, what: str, found: object, first: object) -> InteropVal
 def _kind(node: Any) -> str:
     if type(node) is dict:
         return "a mapping"
-    if isinstance(node, NUMBERS) or is_number_list(node) or tensor_source(node):
+    if isinstance(node, (*NUMBERS, Gathered)) or is_number_list(node) or tensor_source(node):
         return "a tensor"
     if is_container(node):
         return "a mapping" if isinstance(node, Mapping) else f"a {type_name(node)}"
@@ -120,8 +130,10 @@ class _Joining(Walk):
             _require_kind(node, self.kind)
             self.plain.append(node[0])
             return None if all(item is None for item in node) else node
-        source = tensor_source(node[0]) if self.keep_own else None
-        request = home_request(node[0], source) if source else self.target
+        request = (_home(node[0]) if self.keep_own else None) or self.target
+        if (block := joined_in_place(node)) is not None:
+            return request.convert(block, EXTERNAL)
+        node = [item.values if type(item) is Gathered else item for item in node]
         if (joined := join_plainly(node, request)) is not None:
             return joined
         _require_kind(node, self.kind)
@@ -147,8 +159,19 @@ def _join_tensors(tensors: list[Any], request: Request) -> Tensor:
             raise _mismatch(index, "dtype", found.dtype, first.dtype)
         if (found.layout == "dense") != (first.layout == "dense"):
             raise _mismatch(index, "layout", found.layout, first.layout)
-    join = _join_dense if first.layout == "dense" else _join_sparse
-    return join(list(zip(tensors, sources, strict=True)), first, request)
+    items = list(zip(tensors, sources, strict=True))
+    own = [tensor for tensor, source in items if source is request.target]
+    if own and request.target.own_calls.in_graph(own):
+        return _join_in_graph(items, own[0], request)
+    return (_join_dense if first.layout == "dense" else _join_sparse)(items, first, request)
+
+
+def _join_in_graph(items: list[tuple[Any, LoadedBackend]], example: Tensor, request: Request) -> Tensor:
+    """By the framework's own call, with every item brought to where its first tensor is."""
+    target = request.target
+    beside = find_request(example)
+    joined = target.own_calls.stack([beside.convert(tensor, source) for tensor, source in items])
+    return request.convert(joined, target)
 
 
 def _join_dense(items: list[tuple[Any, LoadedBackend]], first: Spec, request: Request) -> Tensor:
@@ -165,7 +188,7 @@ def _join_dense(items: list[tuple[Any, LoadedBackend]], first: Spec, request: Re
     if outcome.narrowing:
         outcome.narrowing.warn_if_rounding()
     if request.placement or not target.capabilities.dense:
-        return request.convert(joined, EXTERNAL)
+        return request.convert(joined._as_own(), EXTERNAL)
     result = import_private(joined, target, outcome.device)
     return target.adapter.commit(result) if request.commit else result
 
@@ -187,9 +210,8 @@ def _join_sparse(items: list[tuple[Any, LoadedBackend]], first: Spec, request: R
             axis[span] = written
         values[span] = host_array(part.values)
         start = span.stop
-    joined = Sparse(
-        shape, values, tuple(axes) if matrix is None else matrix, transposed=form.form == "entries_first"
-    )
+    indices = tuple(map(as_own, axes)) if matrix is None else as_own(matrix)
+    joined = Sparse(shape, as_own(values), indices, transposed=form.form == "entries_first")
     device = choose_device(first.device, request)
     return request.replace(device=device).convert(joined, EXTERNAL)
 

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 from interop._base.aliases import Tree
 from interop._base.errors import InteropError
@@ -17,6 +17,11 @@ from interop._trees.walk import flatten
 
 Job = Callable[[], Any]
 _AHEAD_PER_WORKER = 2
+
+
+class Task(NamedTuple):
+    job: Job
+    in_graph: Callable[[], bool]  # a framework's tracing belongs to one thread, where the job then stays
 
 
 @shielded
@@ -35,6 +40,15 @@ def evaluated(tree: Tree) -> Any:
     return tree
 
 
+def holds_graph(tree: Tree) -> bool:
+    with suppress(InteropError):
+        return any(
+            (source := backend_of_type(type(leaf))) and source.own_calls.in_graph((leaf,))
+            for leaf in flatten(tree)
+        )
+    return False
+
+
 def _for_another_thread(job: Job) -> Job | None:
     """`job` under this thread's settings, or None if it has to run on this thread."""
     carried: Job | None = partial(contextvars.copy_context().run, lambda: evaluated(job()))
@@ -47,15 +61,15 @@ def _raise(error: Exception) -> None:
     raise error
 
 
-def work_ahead(jobs: Iterator[Job], workers: int) -> Generator[Any, None, None]:
+def work_ahead(tasks: Iterator[Task], workers: int) -> Generator[Any, None, None]:
     """The source is read on the caller's thread, so it need not be thread-safe."""
     pool = ThreadPoolExecutor(workers, "interop-batches")
     pending: deque[Job] = deque()
 
     def submit(count: int) -> None:
         try:
-            for job in islice(jobs, count):
-                carried = _for_another_thread(job)
+            for job, in_graph in islice(tasks, count):
+                carried = None if in_graph() else _for_another_thread(job)
                 pending.append(pool.submit(carried).result if carried else job)
         except Exception as error:
             pending.append(partial(_raise, error))  # in its turn, after the batches that came before it

@@ -6,6 +6,7 @@ import platform
 import subprocess
 import sys
 import tempfile
+from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
@@ -52,7 +53,19 @@ def examine() -> dict[str, Any]:
         "platform": platform.platform(),
         "backends": backends | findings.get("backends", {}),
         "conversions": findings.get("conversions", {}),
+        "reasons": findings.get("reasons", {}),
     }
+
+
+def _print_reasons(reasons: dict[str, dict[str, str]]) -> None:
+    sources = defaultdict(list)
+    for source, row in reasons.items():
+        for target, reason in row.items():
+            sources[target, reason].append(source)
+    if sources:
+        print()
+    for (target, reason), names in sorted(sources.items()):
+        print(f"- From {', '.join(names)} to {target}, it copies, as {reason}.")
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -82,4 +95,5 @@ def run(arguments: argparse.Namespace) -> int:
         if table:
             print(f"\nThe values of a {layout} float32 matrix, with copy=None:\n")
             print(pair_table(list(table), lambda source, target, table=table: table[source][target]))  # type: ignore[misc]
+            _print_reasons(report["reasons"][layout])
     return 0

@@ -51,8 +51,13 @@ def _outcome(x: Tensor, source: str, target: str, layout: str) -> str:
     return "shares" if _address(result, target) == _address(x, source) else "copies"
 
 
+def _reason(x: Tensor, target: str, layout: str) -> str:
+    return str(interop.explain(x, target, layout=layout).reason)
+
+
 def main(path: Path, names: list[str]) -> None:
     findings: dict[str, Any] = {"backends": {}, "conversions": {"dense": {}, "sparse": {}}}
+    reasons = findings["reasons"] = {"dense": {}, "sparse": {}}
 
     def note(busy: str | None) -> None:
         path.write_text(json.dumps({**findings, "busy": busy}))
@@ -72,6 +77,8 @@ def main(path: Path, names: list[str]) -> None:
             for target in working if source in samples else ():
                 note(target)
                 row[target] = _outcome(samples[source], source, target, layout)
+                if row[target] == "copies":
+                    reasons[kind].setdefault(source, {})[target] = _reason(samples[source], target, layout)
     note(None)
 
 

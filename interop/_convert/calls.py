@@ -1,9 +1,11 @@
 """`explain`, `spec`, and the part of `to` that the compiled core hands over."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from interop._base.aliases import Target, Tensor, Tree
+from interop._base.dtypes import kind_of
 from interop._base.errors import InteropError
 from interop._base.spec import Plan, Spec
 from interop._convert.arguments import read_request
@@ -13,7 +15,10 @@ from interop._convert.namespaces import within_namespace
 from interop._convert.narrowing import note_narrowing
 from interop._convert.planner import plan, run_plan
 from interop._convert.sources import describe, guarded, source_of, tensor_source, whole_source
+from interop._convert.tables.columns import read_table
+from interop._convert.tables.export import require_castable
 from interop._convert.tables.views import viewer_for
+from interop._convert.ties import Repeats
 from interop._core import LoadedBackend, Request, Upcalls, convert_tree, shielded
 from interop._protocol.producers import download
 from interop._protocol.shields import Shielded
@@ -25,8 +30,20 @@ def _leaf_request(x: object, source: LoadedBackend, request: Request) -> Request
     return request.for_leaf(x, lambda x: describe(x, source).dtype)
 
 
+def _checked(x: Tensor, source: LoadedBackend, request: Request) -> tuple[LoadedBackend, Request]:
+    """A table is checked while its columns still have names."""
+    if source is EXTERNAL and request.dtype and kind_of(request.dtype) in ("int", "bool"):
+        guarded(x, None, partial(_require_castable, x, request.dtype))
+    return within_namespace(x, source, request)
+
+
+def _require_castable(x: Tensor, dtype: str) -> None:
+    if table := read_table(x):
+        require_castable(table, dtype)
+
+
 def _convert(x: Tensor, source: LoadedBackend, request: Request) -> Tensor:
-    source, request = within_namespace(x, source, request)
+    source, request = _checked(x, source, request)
     return request.convert(x, source)
 
 
@@ -56,6 +73,14 @@ class _TensorWalk(SparingWalk):
 class _Converting(_TensorWalk):
     """The core runs this walk, and converts the tensors of known types itself."""
 
+    repeats: Repeats | None = None
+
+    def visits_again(self, node: Any) -> bool:
+        if not self.request.separates_values():
+            return False
+        self.repeats = self.repeats or Repeats(self.root)
+        return self.repeats.holds_values(node)
+
     def visit(self, x: Tensor, source: LoadedBackend) -> Tensor:
         return _convert(x, source, _leaf_request(x, source, self.request))
 
@@ -71,7 +96,7 @@ def _map_tensors(visit: Callable[[Tensor, LoadedBackend], Any], tree: Tree, requ
 def convert_other(x: Tree, request: Request) -> Tree:
     """Converts anything whose type the compiled path has not met."""
     if viewer_for(type(x)) and not registered_base(type(x)):
-        return request.convert(x, EXTERNAL)
+        return _convert(x, EXTERNAL, request) if request.dtype else request.convert(x, EXTERNAL)
     if source := whole_source(x):
         return _convert(x, source, request)
     return convert_tree(x, request)
@@ -99,7 +124,7 @@ def _unchanged(found: Spec) -> Plan:
 
 
 def _explain_tensor(x: Tensor, source: LoadedBackend, request: Request) -> Plan:
-    source, request = within_namespace(x, source, request)
+    source, request = _checked(x, source, request)
     step = guarded(x, request.target.name, lambda: plan(x, source, request))
     if step.check:
         guarded(x, request.target.name, step.check)

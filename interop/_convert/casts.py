@@ -7,6 +7,7 @@ import numpy as np
 from interop._base.aliases import Array
 from interop._base.dtypes import STANDARD_DTYPES
 from interop._base.threads import in_threads
+from interop._convert.integers import require_integers
 from interop._convert.narrowing import Narrowing
 from interop._core import Buffer, allocate, threads_for
 
@@ -37,6 +38,12 @@ def cast_into(out: Array, values: Array) -> None:
                 out_block[...] = block
 
 
+def checked_cast_into(out: Array, values: Array) -> None:
+    """The cast that `dtype=` asks for."""
+    require_integers(values, out.dtype.name)
+    cast_into(out, values)
+
+
 def _in_blocks(work: Callable[[Array, Array], None], out: Array, values: Array) -> None:
     """Applies `work` to pieces that stay in cache, on as many threads as a plain copy would use."""
     if values.nbytes <= _BLOCK_BYTES:
@@ -63,5 +70,5 @@ def cast(buffer: Buffer, dtype: str, narrowing: Narrowing | None) -> Buffer:
     if (made := buffer._cast(dtype, narrowing is not None)) is not None:
         return made
     out = allocate(buffer.shape, dtype)
-    _in_blocks(narrowing.cast_into if narrowing else cast_into, out.to_numpy(), buffer.to_numpy())
-    return out
+    _in_blocks(narrowing.cast_into if narrowing else checked_cast_into, out.to_numpy(), buffer.to_numpy())
+    return out._as_own()

@@ -1,15 +1,15 @@
 """Plans and performs a dense conversion in general. The compiled path is this one's commonest case."""
 
-from typing import Any
-
 from interop._base import memory
 from interop._base.aliases import Tensor
 from interop._base.devices import is_host
 from interop._convert import gpu
 from interop._convert.casts import cast
 from interop._convert.exports import export_made, on_host
+from interop._convert.integers import can_overflow, require_integers, require_range
 from interop._convert.outcome import Outcome, Step, choose_outcome, require_copy_allowed, require_rank
-from interop._core import Buffer, LoadedBackend, MemoryKey, Request
+from interop._convert.ties import once_for_ties
+from interop._core import Buffer, LoadedBackend, Request
 from interop._protocol.forms import Deferred
 
 
@@ -29,20 +29,28 @@ def plan_dense(x: Tensor, source: LoadedBackend, exported: Buffer | Deferred, re
     if is_host(outcome.device):
         memory.require_tensor(found.shape, outcome.dtype)
 
-    def run() -> Any:
-        copies = {} if request.copies is None else request.copies
-        key = MemoryKey(exported) if isinstance(exported, Buffer) else object()
-        if key not in copies:
-            copies[key] = _copy(x, source, exported, target, outcome)
-            if outcome.narrowing:
-                outcome.narrowing.warn_if_rounding()
-        return copies[key]
+    def make() -> Tensor:
+        result = _copy(x, source, exported, target, outcome)
+        if outcome.narrowing:
+            outcome.narrowing.warn_if_rounding()
+        return result
 
     def check() -> None:
         if outcome.narrowing:
             outcome.narrowing.check(on_host(x, source, exported).to_numpy())
+        _require_integers(x, source, exported, outcome.dtype)
 
-    return Step(outcome, reason, run, check=check)
+    return Step(outcome, reason, lambda: once_for_ties(exported, request, make), check=check)
+
+
+def _require_integers(x: Tensor, source: LoadedBackend, exported: Buffer | Deferred, dtype: str) -> None:
+    found = exported.spec if isinstance(exported, Deferred) else exported
+    if not can_overflow(found.dtype, dtype) or 0 in found.shape:
+        return
+    if not is_host(found.device) and (extremes := source.adapter.value_range(x)) is not None:
+        require_range(extremes, dtype)
+    else:
+        require_integers(on_host(x, source, exported).to_numpy(), dtype)
 
 
 def _reason_to_copy(exported: Buffer | Deferred, outcome: Outcome, request: Request) -> str | None:
@@ -70,27 +78,30 @@ def _copy(
 ) -> Tensor:
     found = exported.spec if isinstance(exported, Deferred) else exported
     among_devices = not (is_host(found.device) or is_host(outcome.device))
-    if among_devices and source is target and not (outcome.narrowing or outcome.forced_copy):
-        return gpu.copy(x, target, outcome.device, outcome.dtype)
-    private = isinstance(exported, Deferred) or exported._copied
+    if among_devices:  # where a framework makes the cast
+        _require_integers(x, source, exported, outcome.dtype)
+        if source is target and not (outcome.narrowing or outcome.forced_copy):
+            return gpu.copy(x, target, outcome.device, outcome.dtype)
     if isinstance(exported, Deferred):
         x = exported.make()
         source, exported = export_made(x, target)
     if not is_host(exported.device):
         if among_devices and gpu.can_share(exported.device):
-            if private and not _reason_to_copy(exported.view(), outcome, Request(target)):
+            if exported._writer == "interop" and not _reason_to_copy(
+                exported.view(), outcome, Request(target)
+            ):
                 return gpu.share(exported, source, target)
             if (result := gpu.copy_across(x, source, exported, target, outcome)) is not None:
                 return result
-        exported, private = on_host(x, source, exported), True
+        exported = on_host(x, source, exported)
     if exported.dtype != outcome.dtype:
-        exported, private = cast(exported, outcome.dtype, outcome.narrowing), True
+        exported = cast(exported, outcome.dtype, outcome.narrowing)
     if not is_host(outcome.device):
         fits = exported._is_canonical() and not target.obstacle(exported, must_share=True)
         staged = exported.view() if fits else exported._copy()
         staged.on_share = None
         return import_private(staged, target, outcome.device)
-    if private and not target.obstacle(exported):
+    if exported._writer == "interop" and not target.obstacle(exported):
         return _share_host(exported, target, outcome.device)
     return target.copy(exported.view(device=outcome.device))
 

@@ -53,10 +53,9 @@ def export_made(made: Any, target: LoadedBackend | None = None) -> tuple[LoadedB
         raise InteropBufferError(
             f"The {source.name} backend made a copy that it cannot export.", "Report this to it."
         )
-    if source.capabilities.memory == "immutable":
-        buffer.readonly = False
-    buffer.on_share = None
-    return source, buffer
+    # An array that another library built is given as read-only, since that library may have kept it.
+    is_borrowed = buffer.readonly and source.capabilities.memory == "flagged"
+    return source, buffer if is_borrowed else buffer._as_own()
 
 
 def on_host(x: Tensor, source: LoadedBackend, exported: Buffer | Deferred) -> Buffer:
@@ -117,7 +116,7 @@ def assembled(box: Box, dtype: str, parts: Iterable[Box], read: Callable[[Box], 
                 place.view(bits).to_numpy()[...] = (
                     (values if values._is_canonical() else values._copy()).view(bits).to_numpy()
                 )
-    return result
+    return result._as_own()
 
 
 def whole_of(

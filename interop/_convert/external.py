@@ -18,6 +18,7 @@ from interop._core import Buffer, LoadedBackend
 from interop._protocol.adapter import Backend, Shortcuts, Streams
 from interop._protocol.capabilities import Capabilities
 from interop._protocol.forms import Deferred, Exported, Sharded, Sparse
+from interop._protocol.own_calls import OwnCalls
 from interop._protocol.producers import at_home, download, offers
 from interop._protocol.registry import backend_of_type
 
@@ -58,7 +59,9 @@ def _export_lazy(x: Tensor) -> Deferred:
         computed = x.compute()
         table = read_table(computed)
         exported = export_table(table) if table else made_by_copying(reason, _built(computed))
-        return exported if isinstance(exported, Deferred) else made_by_copying(reason, exported.to_numpy())
+        if isinstance(exported, Deferred):
+            return exported
+        return made_by_copying(reason, _built(exported.to_numpy()))
     return Deferred(reason, Spec(None, dtype.name, tuple(x.shape)), lambda: _built(x.compute()))
 
 
@@ -107,6 +110,9 @@ class External(Backend):
 
     def shortcuts(self) -> Shortcuts:
         return Shortcuts(export=_view)
+
+    def own_calls(self) -> OwnCalls:
+        return OwnCalls(self.name)
 
     def export(self, x: Tensor, streams: Streams) -> Exported:
         if (view := _view(x)) is not None:

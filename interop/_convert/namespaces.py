@@ -1,12 +1,12 @@
 """Array API namespaces as targets."""
 
-import warnings
 from contextlib import suppress
 from typing import Any
 
 from interop._base.aliases import Tensor
 from interop._base.dtypes import ALL_DTYPES, NARROWER, itemsize
 from interop._base.errors import InteropValueError, summary
+from interop._base.quiet import without_warnings
 from interop._convert.external import EXTERNAL, External
 from interop._convert.sources import guarded
 from interop._core import Buffer, LoadedBackend, Request, allocate
@@ -68,7 +68,7 @@ class NamespaceAdapter(External):
         return self.namespace.asarray(buffer._copy().to_numpy(), dtype=dtype, **self.placement)
 
     def _holds(self, dtype: str) -> bool:
-        with suppress(Exception), warnings.catch_warnings(action="ignore"):  # it may warn as it narrows
+        with suppress(Exception), without_warnings():  # it may warn as it narrows
             return hasattr(self.namespace, dtype) and self._made(self._by_copying(_sample(dtype)), dtype)
         return False
 

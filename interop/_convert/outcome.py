@@ -57,9 +57,7 @@ def choose_device(here: str, request: Request) -> str:
     return backend.current_device(wanted)
 
 
-def choose_outcome(
-    shape: tuple[int, ...], dtype: str, device: str, request: Request, layout: str = "dense"
-) -> Outcome:
+def choose_dtype(dtype: str, request: Request, layout: str = "dense") -> tuple[str, Narrowing | None]:
     target, wanted = request.target, request.dtype or dtype
     capabilities = target.capabilities
     held = (
@@ -81,9 +79,14 @@ def choose_outcome(
             f"dtype={wanted!r} was asked for, and {target.name} lacks it at present.",
             f"To get it, {narrowing.switch}; or pass dtype={narrowing.narrow!r}.",
         )
-    outcome = Outcome(
-        narrowing.narrow if narrowing else wanted, choose_device(device, request), layout, narrowing
-    )
+    return narrowing.narrow if narrowing else wanted, narrowing
+
+
+def choose_outcome(
+    shape: tuple[int, ...], dtype: str, device: str, request: Request, layout: str = "dense"
+) -> Outcome:
+    target, (dtype, narrowing) = request.target, choose_dtype(dtype, request, layout)
+    outcome = Outcome(dtype, choose_device(device, request), layout, narrowing)
     if target.reviews:
         outcome.forced_copy = target.adapter.review(
             Spec(target.name, outcome.dtype, shape, outcome.device, layout)

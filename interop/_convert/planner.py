@@ -11,6 +11,7 @@ from interop._convert.sharded.placement import is_met
 from interop._convert.sharded.plan import placement_for, plan_sharded, without_placement
 from interop._convert.sparse.plain import convert_plainly
 from interop._convert.sparse.plan import plan_sparse
+from interop._convert.within import needs_own_call, plan_within
 from interop._core import Buffer, LoadedBackend, Request
 from interop._protocol.forms import Deferred, Exported, Sharded, Sparse
 
@@ -45,10 +46,16 @@ def plan(x: Tensor, source: LoadedBackend, request: Request, exported: Exported 
             device = found.device if request.device is None else choose_device(found.device, request)
             if _is_in_place(x, found, device, request):
                 return Step(Outcome(found.dtype, device), None, lambda: x, unchanged=True)
+    if source is request.target and needs_own_call(x, request):
+        return plan_within(x, request, lambda: _plan_exported(x, source, request, exported))
+    return _plan_exported(x, source, request, exported)
+
+
+def _plan_exported(x: Tensor, source: LoadedBackend, request: Request, exported: Exported | None) -> Step:
     if exported is None:
         exported = source.export(x, request.target, request.copy is False)
     exported = settled(exported, request.dtype)
-    is_dense = request.layout in (None, "dense") and capabilities.dense
+    is_dense = request.layout in (None, "dense") and request.target.capabilities.dense
     if isinstance(exported, Sharded):
         if is_dense and (placement := placement_for(x, source, exported, request)):
             return plan_sharded(x, source, exported, request, placement)

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import chain
 from typing import Any
 
@@ -10,7 +11,7 @@ from interop._base.devices import GPU_KINDS
 from interop._base.errors import InteropBufferError
 from interop._convert.sharded.placement import Placement
 from interop._convert.sources import describe
-from interop._core import LoadedBackend, to
+from interop._core import Buffer, LoadedBackend, to
 from interop._protocol.gradients import Gradients, Pullback
 from interop._protocol.registry import backend_named
 
@@ -124,9 +125,9 @@ def give_back(
         return to(x, caller.name, dtype=dtype, device=device)
     if not (alone and callee.gradients and callee.gradients.owns(x, pullback)):
         return to(x, caller.name, dtype=dtype, device=device, copy=True)
-    if callee.immutable:
-        try:
+    if callee.adapter.device_of(x) == "cpu" and isinstance(memory := callee.loaded.export(x), Buffer):
+        return to(memory._as_own(), caller.name, dtype=dtype, device=device)
+    if not caller.loaded.capabilities.reuses_device_imports:
+        with suppress(InteropBufferError):  # it needs a copy for another reason
             return to(x, caller.name, dtype=dtype, device=device, copy=False)
-        except InteropBufferError:
-            pass  # it needs a copy for another reason
     return to(x, caller.name, dtype=dtype, device=device)

@@ -5,7 +5,7 @@ cdef enum:
 
 cdef enum:
     CLEAR, FOREIGN_COPY, SWAPPED, PARTIAL_STRIDES, BACKWARD, SCATTERED, MISHANDLED, UNALIGNED, IMMUTABLE
-    OVERLAPPING, ODD_BOOLEANS, CLAIMED, REUSED
+    OVERLAPPING, ODD_BOOLEANS, CLAIMED, REUSED, CHANGEABLE, TRACKED, MOVABLE
 
 cdef tuple OBSTACLES = (
     None,
@@ -21,6 +21,12 @@ cdef tuple OBSTACLES = (
     "it stores True as a byte other than 1, which other frameworks would miscount",
     "{name} already holds this device address and cannot track it twice",
     "{name} can reuse GPU memory that it is given (copy=False shares it if you will not donate it)",
+    "the memory can still be written, and a {name} tensor must never change (copy=False shares it if you will "
+    "not write)",
+    "it requires a gradient, which a write through {name} would make wrong (detach it, or copy=False shares it "
+    "if you will not write)",
+    "its framework can free the memory under a result (copy=False shares it if you will not resize the source "
+    "or send it to a process)",
 )
 
 
@@ -53,13 +59,13 @@ cdef bint overrides(adapter, str name, str instead_of) except -1:
 cdef class LoadedBackend:
     """An adapter that is in use, with its capabilities and shortcuts unpacked for the per-call path."""
 
-    cdef readonly object adapter, name, capabilities
-    cdef object export_shortcut, import_shortcut, is_plain, streams, sharing_streams
+    cdef readonly object adapter, name, capabilities, own_calls
+    cdef object export_shortcut, import_shortcut, is_plain, requires_grad, in_graph, streams, sharing_streams
     cdef dict dtype_names
     cdef uint64_t dtypes, copied, narrowed, compact_only
     cdef int stride_rule, alignment, max_rank, release_mode
     cdef bint mishandles_views, writes_anywhere, exact_booleans, unique_addresses, reuses_imports, on_host
-    cdef readonly bint commits, reviews, shards
+    cdef readonly bint commits, reviews, shards, is_immutable
 
     def __init__(self, adapter, *, bint with_shortcuts=True):
         # A subclass that overrides a method is not bypassed by the shortcuts that it inherits.
@@ -83,6 +89,10 @@ cdef class LoadedBackend:
         self.mishandles_views = declared.mishandles_views or declared.strides == "permuted"
         self.release_mode = ("if_gil", "taking_gil", "later").index(declared.release)
         self.writes_anywhere = ("writable", "flagged", "immutable").index(declared.memory) == 0
+        self.is_immutable = declared.memory == "immutable"
+        self.own_calls = adapter.own_calls()
+        self.in_graph = self.own_calls.in_graph
+        self.requires_grad = None if self.is_immutable else self.own_calls.requires_grad
         self.exact_booleans, self.unique_addresses = declared.exact_booleans, declared.unique_addresses
         self.reuses_imports = declared.reuses_device_imports
         self.alignment, self.max_rank = declared.alignment, declared.max_rank
@@ -100,15 +110,32 @@ cdef class LoadedBackend:
         if exported is None:
             streams = no_stream if target is None else target.sharing_streams if must_share else target.streams
             exported = self.adapter.export(x, streams)
-            if self.exact_booleans and type(exported) is Buffer:
-                (<Buffer>exported).exact_booleans = True
+            if type(exported) is Buffer:
+                (<Buffer>exported).exact_booleans |= self.exact_booleans
+                self.name_writer(<Buffer>exported, x)
         return exported
 
-    cdef inline Buffer export_quickly(self, x):
+    cdef inline Buffer read_quickly(self, x):
+        """Memory that is only to be copied from, or None."""
         cdef Buffer buffer = None if self.export_shortcut is None else self.export_shortcut(x)
         if buffer is not None:
             buffer.exact_booleans |= self.exact_booleans
         return buffer
+
+    cdef inline Buffer export_quickly(self, x):
+        cdef Buffer buffer = self.read_quickly(x)
+        if buffer is not None:
+            self.name_writer(buffer, x)
+        return buffer
+
+    cdef inline int name_writer(self, Buffer buffer, x) except -1:
+        if buffer._copied:
+            return 0
+        if self.is_immutable:
+            buffer.writer, buffer.readonly = NOBODY, True
+        elif self.requires_grad is not None and self.requires_grad(x):
+            buffer.writer, buffer.readonly = AUTOGRAD, True
+        return 0
 
     cpdef object dtype_of(self, x):
         """As `describe` says, which is asked once for each of the framework's dtype objects."""
@@ -162,11 +189,15 @@ cdef class LoadedBackend:
             return REUSED
         if self.mishandles_views and not buffer.compact:
             return MISHANDLED
+        if has_odd_booleans(buffer):
+            return ODD_BOOLEANS
+        if self.is_immutable and buffer.writer != NOBODY and buffer.writer != INTEROP:
+            return CHANGEABLE
         if self.writes_anywhere and buffer.readonly:
-            return IMMUTABLE
-        if self.writes_anywhere and may_overlap(buffer):
-            return OVERLAPPING
-        return ODD_BOOLEANS if has_odd_booleans(buffer) else CLEAR
+            return TRACKED if buffer.writer == AUTOGRAD else IMMUTABLE
+        if buffer.movable:
+            return MOVABLE
+        return OVERLAPPING if self.writes_anywhere and may_overlap(buffer) else CLEAR
 
     def obstacle(self, Buffer buffer not None, bint must_share=False):
         """Why this backend cannot share the Buffer, or None. `must_share` stands for copy=False."""
@@ -183,6 +214,8 @@ cdef class LoadedBackend:
         if not must_share and may_overlap(buffer):
             buffer.readonly = True  # as NumPy makes its own broadcasts
         buffer.release_mode, buffer.handed_over = self.release_mode, True
+        if buffer.writer == INTEROP:
+            buffer.writer = ANYONE
         return buffer._pin()
 
     cdef object take(self, Buffer buffer, bint reviewed):

@@ -51,6 +51,7 @@ cdef Buffer buffer_of_versioned(DLVersioned* managed):
     cdef Buffer buffer = buffer_of_tensor(&managed.tensor)
     buffer.readonly = managed.flags & DL_READ_ONLY
     buffer._copied = managed.flags & DL_IS_COPIED
+    buffer.writer = INTEROP if buffer._copied else ANYONE
     buffer.versioned = managed
     return buffer
 

@@ -5,6 +5,14 @@ cdef enum:
     ALIGNMENT = 64
     KEEP_GIL_BYTES = 1 << 16
 
+# Who may write a Buffer's memory from now on. Whether we may is another fact, which `readonly` holds.
+cdef enum:
+    ANYONE
+    AUTOGRAD  # only the source's framework, which would give wrong gradients after a write that it did not see
+    INTEROP  # we made it, and have given it to no one
+    NOBODY
+
+cdef tuple WRITERS = ("anyone", "autograd", "interop", "nobody")
 cdef int64_t CHECKED_BYTES = memory.CHECKED_BYTES
 
 
@@ -12,18 +20,19 @@ cdef int64_t CHECKED_BYTES = memory.CHECKED_BYTES
 @cython.freelist(8)
 @cython.no_gc  # a cycle through a Buffer also passes through a tensor that the collector cannot see into
 cdef class Buffer:
-    """Strided memory, and whatever keeps it alive. Adapters export to it and import from it."""
+    """Strided memory, what keeps it alive, and who may write it. Adapters export to it and import from it."""
 
     cdef char* data
     cdef int64_t* dims  # the extents, then the strides in bytes
     cdef int64_t inline_dims[2 * INLINE_RANK]
     cdef int64_t low, high  # the span that the items cover, relative to `data`
-    cdef int rank, number, size
+    cdef int rank, number, size, writer
     cdef DLDevice place
     cdef bint swapped, compact, whole_strides
     cdef bint exact_booleans  # every byte is known to be 0 or 1
     cdef bint handed_over  # to an adapter, whose capabilities allow for read-only memory
     cdef object owner
+    cdef object guard  # stops the owner from moving the memory; it is safe to drop under any lock
     cdef DLLegacy* legacy
     cdef DLVersioned* versioned
     cdef int release_mode
@@ -35,7 +44,8 @@ cdef class Buffer:
     cdef readonly bint _copied  # its producer made this memory for the export
     cdef public bint readonly
     cdef public bint release_later
-    cdef public object on_share
+    cdef public bint movable  # its source can free it, and nothing can prevent that
+    cdef public object on_share  # called before the memory is held; what it returns is kept alive too
     cdef public object _stream  # on which device memory is ready, unless it is complete
 
     def __init__(self):
@@ -71,6 +81,8 @@ cdef class Buffer:
         buffer.require_memory()
         buffer.owner = owner
         buffer.readonly = readonly
+        if type(owner) is Buffer:
+            buffer.inherit_hazards(<Buffer>owner)
         buffer.place.type, buffer.place.id = devices.to_dlpack(device)
         return buffer
 
@@ -110,6 +122,25 @@ cdef class Buffer:
             return "cpu"
         return devices.from_dlpack(self.place.type, self.place.id)
 
+    @property
+    def _writer(self):
+        return WRITERS[self.writer]
+
+    def _as_own(self):
+        """Says that we made this memory and have given it to no one, so that any target can be handed it."""
+        self.writer, self.readonly, self.movable, self.on_share = INTEROP, False, False, None
+        return self
+
+    def _as_lent(self):
+        """Says that memory of our own is now within someone else's reach."""
+        if self.writer == INTEROP:
+            self.writer = ANYONE
+        return self
+
+    cpdef bint _is_value(self):
+        """Whether it cannot be written through, so that showing it twice does not tie two tensors."""
+        return self.readonly and self.writer != AUTOGRAD
+
     def __repr__(self):
         return f"<Buffer {self.dtype}{list(self.shape)} on {self.device}, strides {self.strides}>"
 
@@ -130,9 +161,19 @@ cdef class Buffer:
         """Stops the source from moving or freeing this memory. Whoever holds it past a call does this first."""
         with cython.critical_section(self):
             hook, self.on_share = self.on_share, None
-        if hook is not None:
-            hook()
+        if hook is not None and (kept := hook()) is not None:
+            with cython.critical_section(self):
+                self.owner = (self.owner, kept)
         return self
+
+    def _kept(self):
+        """Host memory with these values that can be held past a call: this, or a copy if it may be freed."""
+        return self._copy()._as_lent() if self.movable else self._pin()
+
+    cdef inline void inherit_hazards(self, Buffer under) noexcept:
+        """For memory that has passed through other hands, which is why it is never taken for our own."""
+        self.writer = ANYONE if under.writer == INTEROP else under.writer
+        self.movable, self.on_share = under.movable, under.pending_hook()
 
     cdef inline object pending_hook(self):
         with cython.critical_section(self):
@@ -256,6 +297,7 @@ cdef class Buffer:
         other.place, other.swapped, other.readonly = self.place, self.swapped, self.readonly
         other.owner, other.on_share, other.release_mode = self, self.pending_hook(), self.release_mode
         other.exact_booleans, other.handed_over, other._stream = self.exact_booleans, self.handed_over, self._stream
+        other.writer, other.movable = self.writer, self.movable
         return other
 
     cdef Buffer alias(self):
@@ -311,30 +353,6 @@ cdef Buffer buffer_of_shape(shape, strides, int number, char* data):
         buffer.dims[axis] = shape[axis]
         buffer.dims[buffer.rank + axis] = 0 if strides is None else strides[axis]
     buffer.measure(strides is not None)
-    return buffer
-
-
-cdef Buffer buffer_of_array(cnp.ndarray array):
-    cdef int rank = cnp.PyArray_NDIM(array), axis
-    cdef Buffer buffer = new_buffer(rank, dtype_by_numpy(array.descr), cnp.PyArray_BYTES(array))
-    for axis in range(rank):
-        buffer.dims[axis] = cnp.PyArray_DIM(array, axis)
-        buffer.dims[rank + axis] = cnp.PyArray_STRIDE(array, axis)
-    buffer.measure(True)
-    buffer.swapped = buffer.size > 1 and not cnp.PyArray_ISNOTSWAPPED(array)
-    # NumPy marks the results of broadcast_arrays with the top bit: writable, but not for long.
-    buffer.readonly = not cnp.PyArray_ISWRITEABLE(array) or cnp.PyArray_FLAGS(array) < 0
-    buffer.owner = array
-    cdef PyObject* base = cnp.PyArray_BASE(array)
-    while base != NULL and cnp.PyArray_Check(<object>base):
-        base = cnp.PyArray_BASE(<cnp.ndarray>base)
-    if base == NULL:
-        return buffer
-    if type(<object>base) is Buffer:
-        buffer.on_share = (<Buffer>base).pending_hook()
-    elif isinstance(<object>base, (mmap, bytearray)):
-        # NumPy lets these be closed or resized under an array. An open memoryview forbids both.
-        buffer.owner = (array, memoryview(<object>base))
     return buffer
 
 

@@ -36,6 +36,7 @@ cdef Buffer first_owner(PyObject* earlier):
     if not (<Buffer>earlier).is_link:
         holder = new_buffer(0, 0, NULL)
         holder.owner, holder.release_later = (<Buffer>earlier).owner, (<Buffer>earlier).release_later
+        holder.guard = (<Buffer>earlier).guard
         holder.legacy, holder.versioned = (<Buffer>earlier).legacy, (<Buffer>earlier).versioned
         (<Buffer>earlier).legacy, (<Buffer>earlier).versioned = NULL, NULL
         (<Buffer>earlier).owner, (<Buffer>earlier).is_link = holder, True
@@ -55,5 +56,5 @@ cdef inline int shorten_chain(Buffer buffer, source) except -1:
     finally:
         leave_guard(&result_guards[slot])
     drop_owner(buffer)
-    buffer.owner, buffer.is_link = owner, True
+    buffer.owner, buffer.is_link, buffer.on_share = owner, True, None  # which is pinned already
     return 0

@@ -59,5 +59,5 @@ cdef Buffer copy_as(Buffer buffer, int number, bint checked):
     memcpy(copy.dims, buffer.dims, buffer.rank * sizeof(int64_t))
     copy.measure(False)
     give_memory(copy, False)
-    copy.exact_booleans = True
+    copy.exact_booleans, copy.writer = True, INTEROP
     return copy if write_as(buffer, copy.data, number, checked) else None

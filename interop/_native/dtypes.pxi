@@ -2,7 +2,7 @@
 
 cdef tuple DTYPE_NAMES = tuple(dtypes.DLPACK_TYPES)
 cdef dict DTYPE_NUMBERS = {name: number for number, name in enumerate(DTYPE_NAMES)}
-cdef int BOOL = DTYPE_NUMBERS["bool"], FLOAT64 = DTYPE_NUMBERS["float64"]
+cdef int BOOL = DTYPE_NUMBERS["bool"], FLOAT32 = DTYPE_NUMBERS["float32"], FLOAT64 = DTYPE_NUMBERS["float64"]
 cdef int INT32 = DTYPE_NUMBERS["int32"], INT64 = DTYPE_NUMBERS["int64"]
 cdef list numpy_dtypes = [None] * len(DTYPE_NAMES)
 cdef dict numbers_by_scalar_type = {}
@@ -11,6 +11,7 @@ cdef int NUMBERS_BY_DLPACK[16][17]  # by code and byte count
 cdef int NUMBERS_BY_TYPE_NUM[32]
 cdef int NARROWER[64]
 cdef uint64_t FLOATING = dtype_set(dtypes.FLOATING_DTYPES)
+cdef dict KINDS = {name: dtypes.kind_of(name) for name in DTYPE_NAMES}
 
 
 cdef int fill_dtype_tables() except -1:
@@ -56,6 +57,17 @@ cdef cnp.dtype numpy_dtype(int number):
     if numpy_dtypes[number] is None:
         numpy_dtypes[number] = dtypes.to_numpy(DTYPE_NAMES[number])
     return numpy_dtypes[number]
+
+
+cdef inline bint rounding_varies(int source, int result) noexcept:
+    cdef int bits = DLPACK_TYPES[result].bits
+    return source != result and FLOATING >> result & 1 and (
+        bits == 8 or (bits == 16 and DLPACK_TYPES[source].bits > 16 and source != FLOAT32))
+
+
+def frameworks_round_apart(source, result):
+    """Whether some frameworks round twice or saturate in this cast, and so give other bits than our kernels."""
+    return source in DTYPE_NUMBERS and rounding_varies(dtype_by_name(source), dtype_by_name(result))
 
 
 cdef uint64_t dtype_set(names) except? 0:

@@ -74,5 +74,6 @@ cdef Buffer buffer_of_numbers(x):
     memcpy(out.dims, shape, rank * sizeof(int64_t))
     out.measure(False)
     give_memory(out, False)
+    out.writer = INTEROP
     write_numbers(x, out, 0, out.data)
     return out

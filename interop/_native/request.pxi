@@ -72,8 +72,11 @@ cdef class Request:
         return other
 
     cpdef Request for_leaf(self, x, dtype_of):
-        """In a container, a floating dtype applies only to the floating leaves."""
-        if self.number < 0 or not FLOATING >> self.number & 1 or dtype_of(x) in dtypes.FLOATING_DTYPES:
+        """In a container, a dtype applies only to the leaves of its own kind."""
+        if self.number < 0:
+            return self
+        name = dtype_of(x)
+        if (KINDS.get(name) or dtypes.kind_of(name)) == KINDS[self.dtype]:
             return self
         cdef Request other = self.twin()
         other.dtype, other.number = None, -1
@@ -127,12 +130,20 @@ cdef class Request:
         if source is not target:
             exported = source.export(x, target, self.copy is False)
         else:
-            # The planner returns some tensors as they are that cannot be exported, such as traced ones.
-            exported = source.export_quickly(x) if self.copy is True or self.number >= 0 else None
-            if exported is None or (self.copy is not True and (<Buffer>exported).number == self.number):
+            # The planner returns some tensors as they are, and leaves others to the framework's own calls.
+            is_new = self.copy is True or self.number >= 0
+            exported = source.export_quickly(x) if is_new and not source.in_graph((x,)) else None
+            if exported is None or not self.is_ours_to_make((<Buffer>exported).number):
                 return upcalls().run_plan(x, source, self, None)
         result = self.deliver(x, <Buffer>exported) if type(exported) is Buffer else None
         return upcalls().run_plan(x, source, self, exported) if result is None else result
+
+    cdef inline bint is_ours_to_make(self, int number) except -1:
+        """For a copy or a cast within one framework, of a tensor that has this dtype."""
+        if self.number < 0 or self.number == number:
+            return self.copy is True
+        return not (rounding_varies(number, self.number)
+                    and self.target.own_calls.can_cast(DTYPE_NAMES[number], self.dtype))
 
     cdef int result_dtype(self, Buffer buffer) except -2:
         """-1 if this is not a plain case."""
@@ -161,15 +172,25 @@ cdef class Request:
             return self.target.take(self.target.prepare(buffer, self.copy is False), False)
         if number < 0 or self.copy is False:
             return None
-        if self.copies is None:
+        key = self.tie_key(buffer)
+        if key is None:
             return self.deliver_copy(buffer, number)
-        key = MemoryKey(buffer)
         result = self.copies.get(key)
         if result is None:
             result = self.deliver_copy(buffer, number)
             if result is not None:
                 self.copies[key] = result
         return result
+
+    cpdef bint separates_values(self):
+        """Whether one value under two names has to become two tensors."""
+        return self.copy is True or not self.target.is_immutable
+
+    cpdef MemoryKey tie_key(self, Buffer buffer):
+        """What the leaves of a container that are to get one copy have in common. None if it gets its own."""
+        if self.copies is None or (buffer._is_value() and self.separates_values()):
+            return None
+        return MemoryKey(buffer)
 
     cdef object deliver_copy(self, Buffer buffer, int number):
         if number == buffer.number:

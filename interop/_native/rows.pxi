@@ -9,11 +9,14 @@ def join_plainly(list items not None, Request request not None):
     if type(items[0]) in (bool, int, float):
         joined = buffer_of_numbers(items)
         return None if joined is None else request.adopt(items[0], joined, joined.number)
+    own = [tensor for tensor in items if backends_by_type.get(type(tensor)) is request.target]
+    if own and request.target.in_graph(own):
+        return None
     for index in range(count):
         tensor = items[index]
         source = backends_by_type.get(type(tensor))
         try:
-            item = buffer_of_numbers(tensor) if source is None else (<LoadedBackend>source).export_quickly(tensor)
+            item = buffer_of_numbers(tensor) if source is None else (<LoadedBackend>source).read_quickly(tensor)
         except Exception:  # which the other way meets too, and explains
             return None
         if item is None or item.place.type != DL_CPU or item.place.id != 0:
@@ -24,7 +27,7 @@ def join_plainly(list items not None, Request request not None):
                 return None
             joined = buffer_of_shape((count, *first.shape), None, number, NULL)
             give_memory(joined, False)
-            joined.exact_booleans = True
+            joined.exact_booleans, joined.writer = True, INTEROP
         elif (item.number != first.number or item.rank != first.rank
               or memcmp(item.dims, first.dims, first.rank * sizeof(int64_t))):
             return None

@@ -15,14 +15,19 @@ cdef class Walk:
     cdef dict finished  # results by their node's id; None if every appearance is to be visited
     cdef list seen  # keeps those ids from being reused
     cdef list parents, keys
+    cdef readonly object root
 
     def run(self, tree, *, bint opens_builtins=False, bint once=False):
         return self.start(tree, opens_builtins, once)
 
     cdef object start(self, tree, bint opens_builtins, bint once):
         self.opens_builtins, self.finished = opens_builtins, {} if once else None
-        self.seen, self.parents, self.keys = [], [], []
+        self.seen, self.parents, self.keys, self.root = [], [], [], tree
         return self.step(tree)
+
+    def visits_again(self, node):
+        """Whether a node that has appeared before gets a result of its own, although the walk is `once`."""
+        return False
 
     def path(self):
         """Of the node that the subclass is being asked about."""
@@ -46,6 +51,8 @@ cdef class Walk:
         if result is self:
             result = self.finished[key] = self.expand(node)
             self.seen.append(node)
+        elif self.visits_again(node):
+            return self.expand(node)
         return result
 
     cdef object expand(self, node):

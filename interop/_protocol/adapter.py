@@ -18,6 +18,7 @@ from interop._protocol.capabilities import Capabilities
 from interop._protocol.fast_paths import try_fast_path
 from interop._protocol.forms import Deferred, Exported, Sharded, Sparse
 from interop._protocol.gradients import FAST_PATHS, Gradients
+from interop._protocol.own_calls import OwnCalls
 from interop._protocol.producers import export_producer
 
 T = TypeVar("T")
@@ -101,6 +102,10 @@ class Backend:
     def is_numeric(self, x: Tensor) -> bool:
         """False for tensors of strings and the like, which pass through containers untouched."""
         return True
+
+    def is_variable(self, x: Tensor) -> bool:
+        """For an immutable framework: whether `x` can be assigned to, so that two names for it are tied."""
+        return False
 
     def narrowing(self) -> str | None:
         """While `narrowed_dtypes` are missing, a phrase that says how to turn them on."""
@@ -229,6 +234,10 @@ class Backend:
         """The least and greatest finite parts of a non-empty tensor, if its device can find them."""
         return None
 
+    def value_range(self, x: Tensor) -> tuple[Any, Any] | None:
+        """The same for the real parts of floats, with infinities. Both are NaN if any value is."""
+        return None
+
     # Threads
 
     def with_thread_settings(self, work: Callable[[], T]) -> Callable[[], T] | None:
@@ -246,6 +255,12 @@ class Backend:
     def gradients(self) -> Gradients | None:
         """The primitives behind interop.wrap, if the framework differentiates."""
         return None
+
+    def own_calls(self) -> OwnCalls:
+        """The calls that keep a tensor in the framework's graph. It is asked once, after `shortcuts`."""
+        if not self._defines("describe"):
+            return OwnCalls(self.name)
+        return OwnCalls(self.name, lambda x: self.describe(x).requires_grad)
 
     def _defines(self, method: str) -> bool:
         return getattr(getattr(self, method), "__func__", None) is not getattr(Backend, method)

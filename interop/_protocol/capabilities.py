@@ -40,7 +40,8 @@ class Capabilities:
     # A power of two, raised to the item size. 0 takes any address, and strides that split elements.
     alignment: int = 1
     max_rank: int = 64
-    # "writable" tensors ignore a read-only flag, "flagged" ones honour it, "immutable" ones never write.
+    # "writable" tensors ignore a read-only flag, "flagged" ones honour it, "immutable" ones never change,
+    # and so are given only memory that nobody can write.
     memory: Literal["writable", "flagged", "immutable"] = "writable"
     # What a deleter called by this framework may do; see docs/ownership.md.
     release: Literal["if_gil", "taking_gil", "later"] = "if_gil"

@@ -31,7 +31,8 @@ class Sparse:
     """
 
     shape: tuple[int, ...]
-    # (nnz, *block, *dense dimensions), with any batch dimensions before those.
+    # (nnz, *block, *dense dimensions), with any batch dimensions before those. They require a gradient if
+    # the whole does.
     values: Any
     # COO: a tuple of vectors, or an (ndim, nnz) matrix. Compressed: each entry's column.
     indices: Any
@@ -57,7 +58,7 @@ class Sharded:
     shape: tuple[int, ...]  # of the whole
     dtype: str
     sharding: Sharding
-    shards: Sequence[Any]  # one for each of `sharding.local`
+    shards: Sequence[Any]  # one for each of `sharding.local`; they require a gradient if the whole does
     # For errors: the framework's collective calls that make the tensor whole, and that place it anew.
     gather_call: str = "its framework's gather"
     reshard_call: str = "its framework's resharding"

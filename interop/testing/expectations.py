@@ -40,6 +40,8 @@ def _strides_fit(layout: Array, rule: str) -> bool:
 
 def is_frozen(x: Any, layout: Array, source: Kit) -> bool:
     """Whether the memory must not be written through a result: it is read-only, or its elements repeat."""
+    if source.is_tracked(x):
+        return True
     layout = x if isinstance(x, np.ndarray) else layout
     if any(extent > 1 and not stride for extent, stride in zip(layout.shape, layout.strides, strict=True)):
         return True
@@ -48,6 +50,13 @@ def is_frozen(x: Any, layout: Array, source: Kit) -> bool:
     if source.capabilities.memory == "flagged":
         return bool(getattr(source.backend.export(x, lambda device: None), "readonly", False))
     return source.capabilities.memory == "immutable"
+
+
+def is_safe_for(x: Any, source: Kit, target: Kit) -> bool:
+    """Whether a result that shared `x` would stay right while the program goes on."""
+    if target.capabilities.memory == "immutable":  # which no array that the suite makes is safe for
+        return source.capabilities.memory == "immutable"
+    return source.can_be_kept(x)
 
 
 def should_share(x: Any, layout: Array, source: Kit, target: Kit, copy: bool | None, device: str) -> bool:
@@ -60,6 +69,8 @@ def should_share(x: Any, layout: Array, source: Kit, target: Kit, copy: bool | N
     if device.startswith("cuda") and dtype in source.capabilities.copied_dtypes:
         return False
     if not device.startswith("cpu") and capabilities.reuses_device_imports and copy is None:
+        return False
+    if copy is None and not is_safe_for(x, source, target):
         return False
     if is_frozen(x, layout, source) and capabilities.memory == "writable" and copy is None:
         return False

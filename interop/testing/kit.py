@@ -54,6 +54,10 @@ class Kit:
         buffer = Buffer.from_numpy(aligned(values))
         return self.backend.import_dense(buffer) if device == "cpu" else self.backend.upload(buffer, device)
 
+    def make_own(self, values: Array, device: str = "cpu") -> Any:
+        """The same, but never a view, so that the framework is free to move its memory."""
+        return self.make(values, device)
+
     def views(self, values: Array, device: str = "cpu") -> Iterator[tuple[str, Any, Array]]:
         """The framework's own views of a 3-d tensor: a name, the view, and the values that it should show."""
         return iter(())
@@ -97,6 +101,32 @@ class Kit:
     def writes(self) -> Operations:
         """The same for operations that change their tensor. They run in order, on one tensor."""
         return writing(self)
+
+    def tracked(self, x: Any) -> Any | None:
+        """`x` as a tensor that requires a gradient, or None if the framework's tensors have no such flag."""
+        return None
+
+    def is_tracked(self, x: Any) -> bool:
+        return self.capabilities.memory != "immutable" and self.backend.describe(x).requires_grad
+
+    def can_be_kept(self, x: Any) -> bool:
+        """Whether the memory of `x` can be kept alive, whatever is done to `x`."""
+        return True
+
+    def later_writes(self) -> Operations:
+        """The ways in which a program changes a float tensor in place. Each subtracts 1, or is refused."""
+
+        def subtract(x: Any) -> None:
+            self._view(x)[...] -= 1
+
+        return {} if self.capabilities.memory == "immutable" else {"an assignment": subtract}
+
+    def later_moves(self) -> Operations:
+        """What else a program does that may move or free a tensor's memory. Each may be refused.
+
+        One that leaves its tensor without values returns True.
+        """
+        return {}
 
     def modes(self) -> dict[str, Mode]:
         """The framework's modes by name. Each calls a function under the mode, and doubles its tensor."""

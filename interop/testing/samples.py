@@ -4,6 +4,7 @@ import ctypes
 import importlib
 import importlib.util
 from collections.abc import Iterator
+from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
 import numpy as np
@@ -34,6 +35,11 @@ def random_bits(dtype: str, shape: tuple[int, ...], seed: int = 0) -> Array:
     rng, kind = np.random.default_rng(seed), np.dtype(dtype)
     size = int(np.prod(shape)) * kind.itemsize
     return rng.integers(0, 2 if dtype == "bool" else 256, size, np.uint8).view(kind).reshape(shape)
+
+
+def send(x: Any) -> None:
+    """As a queue between processes does. torch moves the tensor to shared memory for it."""
+    ForkingPickler.loads(ForkingPickler.dumps(x))
 
 
 def counting(dtype: str, shape: tuple[int, ...]) -> Array:

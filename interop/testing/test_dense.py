@@ -116,7 +116,8 @@ def test_a_cast_gives_numpys_values(source: Kit, target: Kit, device: str) -> No
     values = np.array([[0.0, 1.0, 2.75], [100.5, 3.3, 127.0]], np.float32)
     x = source.make(values, device)
     for dtype in common_dtypes(target):
-        if device == "cpu" or not dtype.startswith("float8"):  # GPU kernels differ on what overflows
+        # A framework's own kernels, which a GPU uses too, differ on what float8 cannot hold.
+        if (device == "cpu" and source is not target) or not dtype.startswith("float8"):
             with np.errstate(all="ignore"):
                 expected = values.astype(dtype)
             assert_same(target.read(interop.to(x, target.name, dtype=dtype)), expected, dtype)

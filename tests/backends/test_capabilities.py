@@ -11,6 +11,12 @@ from interop._protocol.built_ins import BUILT_INS
 from interop.backend import STANDARD_DTYPES, allocate
 from interop.testing.samples import aligned
 
+
+def over_bytes(values):
+    data = bytes(values.nbytes + 64)
+    return np.frombuffer(data, values.dtype, values.size, -np.frombuffer(data, np.uint8).ctypes.data % 64)
+
+
 X = aligned(np.ones((4, 16), np.float32))
 FROZEN = np.broadcast_to(X, X.shape)
 VIEWS = {
@@ -20,12 +26,13 @@ VIEWS = {
     "offset": X[0, 1:],
     "reversed": X[::-1],
     "frozen": FROZEN,
+    "over bytes": over_bytes(X),
 }
 SHARED = {
     "torch": {"plain", "transposed", "stepped", "offset"},
     "paddle": {"plain", "offset"},
-    "tensorflow": {"plain", "frozen"},
-    "jax": {"plain", "frozen"},
+    "tensorflow": {"over bytes"},
+    "jax": {"over bytes"},
 }
 
 
@@ -39,10 +46,10 @@ def test_what_is_shared(kit):
 
 FAST_PATHS = {
     "torch": {
-        *("tracer state", "C exchange API", "writable unbind"),
+        *("tracer state", "C exchange API", "writable unbind", "storage swap", "graph state"),
         *("transform state", "graph retention", "storage users"),
     },
-    "tensorflow": {"tensor accessors", "capsule import", "tape state"},
+    "tensorflow": {"tensor accessors", "capsule import", "tape state", "tape test"},
     "paddle": {"C exchange API", "thread state", "sparse constructors"},
     "jax": {"capsule export", "direct import", "direct commit", "symbolic cotangents", "direct callbacks"},
 }
@@ -68,5 +75,5 @@ def test_the_table_of_built_ins_agrees_with_each_adapter(kit):
 def test_more_than_2_to_the_31_elements_are_shared(kit):
     x = allocate((2**31 + 64,), "uint8", zeroed=True).to_numpy()
     x[-1] = 5
-    back = interop.to(interop.to(x, kit.name), "numpy")
+    back = interop.to(interop.to(x, kit.name, copy=False), "numpy")
     assert (back.shape, back.ctypes.data, back[-1]) == (x.shape, x.ctypes.data, 5)

@@ -50,7 +50,7 @@ def test_narrowing(jax):
 def test_64_bits_are_shared_with_x64_on(jax):
     x = aligned(np.array([2**32 + 5]))
     with jax.enable_x64():
-        result = to(x, "jax")
+        result = to(x, "jax", copy=False)
         assert (result.tolist(), result.unsafe_buffer_pointer()) == ([2**32 + 5], x.ctypes.data)
 
 
@@ -96,7 +96,7 @@ def test_virtual_devices_and_shards():
 
         x, devices = to(np.arange(32).reshape(4, 8), "numpy", dtype="float32"), jax.devices()
         for device in ("cpu:2", devices[2], jax.device_put(x, devices[2]).sharding):
-            third = to(x, "jax", device=device)
+            third = to(x, "jax", device=device, copy=False)
             assert third.devices() == {devices[2]} and spec(third).device == "cpu:2"
         assert np.shares_memory(to(third, "numpy"), x) and (third + 1).devices() == {devices[2]}
         assert to(third, "jax") is third and to(x, third).devices() == {devices[2]}
@@ -135,7 +135,7 @@ def test_a_result_is_committed_only_to_a_device_that_was_asked_for():
         loose = [to(x, "jax"), to(x.T, "jax"), to(x, interop.spec(free)), to(x, "jax", layout="csr").indptr]
         loose += [interop.loads(interop.dumps(bound)), double(free), *made_from(free)]
         assert [y.committed for y in loose] == [False] * len(loose)
-        asked = [to(x, "jax", device="cpu"), to(x, "jax", device=first, layout="coo").indices]
+        asked = [to(x, "jax", device="cpu", copy=False), to(x, "jax", device=first, layout="coo").indices]
         asked += made_from(bound)
         assert [y.committed for y in asked] == [True] * len(asked)
         assert asked[0].unsafe_buffer_pointer() == x.ctypes.data

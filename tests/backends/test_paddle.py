@@ -21,7 +21,7 @@ def test_the_source_is_untouched(paddle):
     view = paddle.arange(6, dtype="float32").reshape([2, 3]).T
     view.stop_gradient = False
     strides, address = view.strides, view.data_ptr()
-    assert to(view, "paddle", copy=True).stop_gradient
+    assert to(view, "paddle", copy=True).is_contiguous()
     assert to(view, "numpy", dtype=paddle.int32, device=paddle.CPUPlace()).tolist() == [
         [0, 3],
         [1, 4],

@@ -43,10 +43,7 @@ def test_symbolic_values_point_to_wrap(tf):
     def captured(x):
         return to(variable, "numpy")
 
-    def copied(x):
-        return to(x, "tf", copy=True)
-
-    for function in (placed, captured, copied):
+    for function in (placed, captured):
         with pytest.raises(InteropError, match="interop.wrap"):
             tf.function(function)(tf.ones(2))
     add = tf.function(lambda x: to(x, "tf") + to(np.ones(2, np.float32), x), autograph=False)
@@ -78,7 +75,7 @@ def test_what_aborts_or_deadlocks_and_virtual_devices():
         x = to(np.ones((256, 256), np.float32), "numpy", copy=True)
         objects = tf.config.list_logical_devices()[1], tf.DeviceSpec.from_string("/cpu:1")
         for device in ("cpu:1", "/CPU:1", *objects):
-            second = to(x, "tf", device=device)
+            second = to(x, "tf", device=device, copy=False)
             assert second.device.endswith("CPU:1") and spec(second).device == "cpu:1"
         assert np.shares_memory(to(second, "numpy"), x)
         assert to(second, "tf") is second and to(x, second).device == second.device
@@ -88,7 +85,8 @@ def test_what_aborts_or_deadlocks_and_virtual_devices():
             to(x, "tf", device="cpu:2")
 
         tf.config.experimental.set_synchronous_execution(False)
-        for make in (lambda: to(x.copy(), "tf"), lambda: tf.experimental.dlpack.from_dlpack(x.__dlpack__())):
+        native = tf.experimental.dlpack.from_dlpack
+        for make in (lambda: to(x, "tf", copy=False), lambda: native(x.__dlpack__())):
             for _ in range(20):
                 assert to(tf.matmul(make(), make()) + 1, "numpy")[0, 0] == 257
                 assert to(tf.reduce_sum(tf.matmul(make(), make())), "numpy") == 256**3
@@ -116,11 +114,3 @@ def test_autograph_leaves_our_functions_alone(tf, caplog):
 
     assert add(tf.ones(2)).numpy().tolist() == [2, 3]
     assert "AutoGraph" not in caplog.text
-
-
-def test_unstacked_rows_are_off_the_tape(tf):
-    x = tf.ones((2, 16))
-    with tf.GradientTape() as tape:
-        tape.watch(x)
-        total = tf.reduce_sum(interop.unstack(x)[0])
-    assert tape.gradient(total, x) is None

@@ -119,8 +119,7 @@ def test_subclasses_and_gradients(torch):
     weight = torch.nn.Parameter(torch.ones(3))
     assert interop.spec(weight).requires_grad
     assert to(weight, "torch") is weight
-    assert not to(weight * 2, "torch", copy=True).requires_grad
-    assert not to(weight, "torch", dtype=torch.float64, device=torch.device("cpu")).requires_grad
+    assert to(weight, "torch", dtype=torch.float64, device=torch.device("cpu")).requires_grad
 
 
 def test_the_default_device_and_dtype_do_not_matter(torch):

@@ -160,8 +160,7 @@ def test_autograd_notices_a_write_to_a_row(kit, split):
     x.requires_grad = True
     saved = x * 2
     loss = (saved * saved).sum()
-    row = split(saved)[0]
-    assert not interop.spec(row).requires_grad
+    row = split(saved.detach())[0]
     row.add_(row)
     with pytest.raises(RuntimeError, match="modified by an inplace"):
         loss.backward()

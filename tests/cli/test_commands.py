@@ -40,6 +40,17 @@ def test_doctor_survives_broken_frameworks(plugins):
     assert "| grid      | shares | shares |" in done.stdout
 
 
+def test_doctor_says_why_a_pair_copies(plugins):
+    folder = plugins(constant="constant:Constant")
+    (folder / "sitecustomize.py").write_text(HIDE)
+    (folder / "constant.py").write_text(
+        "import grid, interop.backend\n"
+        "class Constant(grid.GridBackend):\n"
+        "    name, capabilities = 'constant', interop.backend.Capabilities(memory='immutable')\n"
+    )
+    assert "From numpy to constant, it copies, as the memory can still be written" in command("doctor").stdout
+
+
 def test_check_passes_the_example_plugin(plugins):
     report = plugins(grid="grid:GridBackend") / "report.json"
     done = command("check", "--backend", "grid", "--json", report)

@@ -65,6 +65,8 @@ class Simulated(Backend):
     def finite_range(self, x):
         return x.values.min(), x.values.max()
 
+    value_range = finite_range
+
 
 class Flexible(Tensor):
     pass

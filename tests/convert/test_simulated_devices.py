@@ -31,7 +31,7 @@ def test_sharing_passes_the_consumers_stream_and_waits_before_release():
         def __del__(self):
             LOG.append("source released")
 
-    result = to(Watched(VALUES, "cuda:0"), STRICT)
+    result = to(Watched(VALUES, "cuda:0"), STRICT, copy=False)
     assert (result.device, result.values.ctypes.data) == ("cuda:0", VALUES.ctypes.data)
     assert LOG == [(FLEXIBLE, "export for stream", 200)]
     del result
@@ -42,6 +42,7 @@ def test_sharing_passes_the_consumers_stream_and_waits_before_release():
 @pytest.mark.parametrize(
     ("x", "goal", "options"),
     [
+        (Flexible(VALUES, "cuda:0"), STRICT, {}),
         (Flexible(VALUES.T, "cuda:0"), STRICT, {}),
         (Flexible(VALUES, "cuda:0"), STRICT, {"copy": True}),
         (Flexible(VALUES, "cuda:0"), STRICT, {"dtype": "int8"}),

@@ -77,7 +77,8 @@ def test_batches_stay_batches_in_jax():
         assert result.n_batch == 1
         assert np.array_equal(jax.vmap(lambda matrix: matrix @ DENSE)(result), dense @ DENSE)
         assert np.array_equal(result @ dense, dense @ dense)
-    assert to(even, "jax", layout="csr").data.unsafe_buffer_pointer() == even.values().data_ptr()
+    shared = to(even, "jax", layout="csr", copy=False)
+    assert shared.data.unsafe_buffer_pointer() == even.values().data_ptr()
     assert to(even, "jax").n_batch == 0  # the default
 
 

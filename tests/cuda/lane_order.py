@@ -38,7 +38,7 @@ def one_stream(source, target):
 def test_one_stream_needs_no_wait(source, target, device):
     x = source.make(VALUES, device)
     with counted() as counts:
-        for options in ({}, {"copy": True}, {"dtype": "int8"}):
+        for options in ({}, {"copy": False}, {"copy": True}, {"dtype": "float16"}):
             target._late(to(source._late(x), target.name, **options))
     assert counts.keys() == {"device copies"}
 
@@ -57,10 +57,28 @@ def test_a_container_costs_one_wait(source, target, device, copy):
             del tree, results
         assert_same(target.read(used[-1]), VALUES)
     # TensorFlow names no stream, so each leaf that is made for it has to be finished.
-    if target.name != "tensorflow" or (copy is not True and source.name != "jax"):
+    if target.name != "tensorflow" or (copy is False and source.name != "jax"):
         assert converting["host waits"] <= (target.name == "tensorflow")
     assert releasing["host waits"] <= 1
     assert not {"uploads", "downloads"} & converting.keys()
+
+
+@among(one_stream)
+def test_a_cast_to_integers_downloads_only_the_range(source, target, device):
+    x = source.make(VALUES, device)
+    with counted() as counts:
+        result = to(x, target.name, dtype="int8")
+    assert (counts["downloads"], counts["uploads"], target.device(result)) == (1, 0, device)
+
+
+@only("torch", "cupy")
+def test_memory_that_torch_can_free_is_shared_only_on_demand(source, target, device):
+    x = source.make(VALUES, device)
+    assert "can free the memory" in interop.explain(x, "cupy").reason
+    result = to(x, "cupy")
+    assert target.address(to(x, "cupy", copy=False)) == source.address(x) != target.address(result)
+    imported = to(result, "torch")
+    assert target.address(to(imported, "cupy")) == target.address(result)
 
 
 @only("torch", "jax")

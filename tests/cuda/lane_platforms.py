@@ -38,7 +38,7 @@ def test_rocm(source, target, device, build):
     build(type(jax.devices()[0].client), "platform_version", "rocm 7.0")
     assert interop.spec(x).device == name
     before = Counter(GPU.counts)
-    cast, conjugate = to(x, "torch", dtype="int8"), to(x.to(torch.complex64).conj(), "torch", copy=True)
+    cast, conjugate = to(x, "torch", dtype="float16"), to(x.to(torch.complex64).conj(), "torch", copy=True)
     assert (GPU.counts - before).keys() == {"device copies"}
     assert (cast.device, conjugate.device) == (x.device, x.device)
     assert_same(to(conjugate.conj(), "numpy").real, VALUES)
@@ -72,7 +72,7 @@ def test_torch_on_other_makers_gpus(kit, device, kind, monkeypatch):
     x = to(VALUES, "torch", device=name)
     assert interop.spec(x).device == name
     before = Counter(GPU.counts)
-    results = to(x, "torch", dtype="int8"), to(x, "torch", copy=True)
+    results = to(x, "torch", dtype="float16"), to(x, "torch", copy=True)
     assert (GPU.counts - before).keys() == {"device copies"}
     assert {result.device for result in results} == {torch.device(name)}
     assert_same(to(x, "numpy"), VALUES)

@@ -31,9 +31,10 @@ def exp(x):
 
 @foreign_pairs
 @pytest.mark.among(lambda source, target: target.capabilities.memory == "immutable")
-def test_arguments_are_shared_with_immutable_frameworks(source, target):
+def test_only_an_immutable_argument_is_shared_with_an_immutable_framework(source, target):
     x = source.make(np.ones(LARGE, np.int32))  # floats may arrive as tracers, which show no address
-    assert interop.wrap(target.address, target.name)(x) == source.address(x)
+    is_shared = interop.wrap(target.address, target.name)(x) == source.address(x)
+    assert is_shared == (source.capabilities.memory == "immutable")
 
 
 @pytest.mark.needs("torch", "jax")

@@ -29,7 +29,8 @@ def test_exactly_the_bytes_of_a_view_are_checked(axes, odd):
 @pytest.mark.among(lambda kit: kit.name in ("torch", "tensorflow", "paddle", "jax"))
 def test_a_copy_is_made_only_if_a_byte_is_odd_and_sharing_was_not_demanded(kit):
     clean, odd = mask(1, 0, 1), mask(255, 0, 1)
-    assert kit.address(to(clean, kit.name)) == clean.ctypes.data
+    assert "other than 1" not in interop.explain(clean, kit.name).reason
+    assert (kit.address(to(clean, kit.name)) == clean.ctypes.data) == (kit.name in ("torch", "paddle"))
     assert kit.address(to(odd, kit.name, copy=False)) == odd.ctypes.data
     assert "other than 1" in interop.explain(odd, kit.name).reason
 

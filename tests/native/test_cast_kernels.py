@@ -74,6 +74,14 @@ def is_left_to_numpy(values, dtype):
     return np.zeros(len(values), bool)
 
 
+def is_refused(values, dtype):
+    if not (values.dtype.name in FLOATING_DTYPES and "int" in dtype):
+        return np.zeros(len(values), bool)
+    with np.errstate(all="ignore"):
+        whole, limits = np.trunc(astype(values, "float64")), np.iinfo(dtype)
+        return ~((whole >= limits.min) & (whole < float(limits.max + 1)))
+
+
 @pytest.mark.parametrize("source", REAL)
 def test_every_small_input_and_the_edges_of_wide_ones(source):
     everything = inputs(source)
@@ -86,7 +94,9 @@ def test_every_small_input_and_the_edges_of_wide_ones(source):
         by_kernel = Buffer.from_numpy(values[~odd])._cast(dtype)
         assert by_kernel is not None, dtype
         np.testing.assert_array_equal(bits(by_kernel.to_numpy()), bits(expected[~odd]), dtype)
-        np.testing.assert_array_equal(bits(interop.to(values, "numpy", dtype=dtype)), bits(expected), dtype)
+        kept = ~is_refused(values, dtype)
+        found = interop.to(values[kept], "numpy", dtype=dtype)
+        np.testing.assert_array_equal(bits(found), bits(expected[kept]), dtype)
 
 
 @pytest.mark.parametrize("dtype", [*FLOATS, "int8", "uint8", "int16", "int32", "uint32", "int64", "uint64"])
@@ -99,7 +109,11 @@ def test_one_odd_value_in_any_place(source, dtype):
     for place, value in enumerate([*odd[:: len(odd) // 100 + 1], *nans[:40], *nans[-40:], 1]):
         values = np.ones(43, everything.dtype)
         values[place % 43] = value
-        assert bits(interop.to(values, "numpy", dtype=dtype)).tolist() == bits(astype(values, dtype)).tolist()
+        if is_refused(values, dtype).any():
+            with pytest.raises(OverflowError, match=f"which {dtype} cannot hold"):
+                interop.to(values, "numpy", dtype=dtype)
+        else:
+            assert interop.to(values, "numpy", dtype=dtype).tobytes() == astype(values, dtype).tobytes()
 
 
 def views(dtype):

@@ -50,7 +50,7 @@ def test_the_adapter_that_was_given_read_only_memory_may_take_a_legacy_capsule()
 
     interop.register(Legacy)
     buffer = Buffer.from_numpy(FROZEN)
-    assert to(buffer, Legacy.name).address == buffer.address
+    assert to(buffer, Legacy.name, copy=False).address == buffer.address
     with pytest.raises(BufferError, match="read-only"):
         buffer.__dlpack__()
 

@@ -63,6 +63,19 @@ def test_both_ways_with_no_copy(mesh, placements):
 
 
 @each_layout
+def test_a_snapshot_stays_and_a_gradient_flows(mesh, placements):
+    x = spread(mesh, placements).clone().requires_grad_()
+    snapshot, whole = to(x, "jax"), X.clone().requires_grad_()
+    for result in (to(x, "torch", dtype="float64"), to(x, "torch", copy=True), to(whole, x)):
+        assert result.placements == x.placements
+        result.full_tensor().sum().backward()
+    assert torch.equal(x.grad.full_tensor(), torch.full_like(X, 2))
+    assert torch.equal(whole.grad, torch.ones_like(X))
+    x.detach().zero_()
+    assert_holds(snapshot)
+
+
+@each_layout
 def test_a_call_on_one_rank_waits_for_no_other(mesh, placements):
     x = spread(mesh, placements)
     if RANK == 1:

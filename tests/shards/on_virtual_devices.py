@@ -62,11 +62,25 @@ def test_shards_follow_the_sharing_rules():
     shared = to(X, "jax", device=rows, copy=False)
     addresses = {shard.data.unsafe_buffer_pointer() for shard in shared.addressable_shards}
     assert addresses == {X.ctypes.data, X[4:].ctypes.data}
+    assert "can still be written" in explain(X, "jax", device=rows).reason
     assert "contiguous" in explain(X, "jax", device=columns).reason
     with pytest.raises(BufferError, match="copy=False"):
         to(X, "jax", device=columns, copy=False)
     with pytest.raises(OverflowError):
         explain(np.full((4, 1), 2**40), "jax", device=rows)
+
+
+def test_a_tracer_is_moved_and_sharded_with_its_gradient():
+    rows, third = NamedSharding(MESH, P("a")), jax.devices()[2]
+    for device in (rows, third):
+        for transform in (lambda f: f, jax.jit):
+            move = transform(lambda x, device=device: to(x, "jax", device=device, dtype="float16"))
+            result, pull = jax.vjp(move, jax.numpy.asarray(X))
+            assert np.array_equal(result, X)
+            assert result.dtype == np.float16
+            assert np.array_equal(pull(result)[0], X)
+    assert jax.vjp(lambda x: to(x, "jax", device=third), X)[0].devices() == {third}
+    assert jax.vjp(lambda x: to(x, "jax", device=rows), X)[0].sharding == rows
 
 
 def test_a_source_can_be_deleted_or_donated_afterwards():
@@ -80,7 +94,7 @@ def test_a_source_can_be_deleted_or_donated_afterwards():
 def test_spec_and_explain_show_the_sharding():
     x = put(P(None, ("b", "a")))
     assert str(spec(x)) == "jax float32[8, 32] on cpu, mesh (a=2, b=2), dimension 1 split by b and a"
-    assert explain(x, "jax", dtype="int8").result.sharding == spec(x).sharding
+    assert explain(x, "jax", dtype="int16").result.sharding == spec(x).sharding
     assert explain(x, "numpy").result.sharding is None
     assert "replicated" in str(spec(put(P())))
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from interop._base.aliases import Array
-from interop._core import allocate, expand_pointers
+from interop._core import Buffer, allocate, expand_pointers
 
 INT32_MAX = 2**31 - 1
 
@@ -27,7 +27,7 @@ class Entries:
     rearranged: str | None = None
     # The indices were converted or worked out, so they are no longer the source's own arrays.
     reindexed: bool = False
-    # The device tensors of which index arrays are host copies, by the copy's id.
+    # The device tensors and Buffers that index arrays were read from, by the array's id.
     originals: dict[int, tuple[Array, Any]] = field(default_factory=dict)
 
     @property
@@ -42,6 +42,11 @@ class Entries:
 def new_array(shape: tuple[int, ...], dtype: str) -> Array:
     """Uninitialised memory that every backend can share."""
     return allocate(shape, dtype).to_numpy()
+
+
+def as_own(array: Array) -> Buffer:
+    """For an array that was made for this result, which any target can then take without a copy."""
+    return Buffer.from_numpy(array)._as_own()
 
 
 def index_dtype_for(largest: int) -> str:

@@ -42,6 +42,11 @@ def layout_obstacle(shape: tuple[int, ...], layout: str, target: LoadedBackend) 
     return None
 
 
+def require_layout(shape: tuple[int, ...], layout: str, target: LoadedBackend) -> None:
+    if layout != "coo" and (obstacle := layout_obstacle(shape, layout, target)):
+        raise InteropValueError(f'layout="{layout}" cannot work: {obstacle}.', 'Use layout="coo".')
+
+
 def index_form(shape: tuple[int, ...], count: int, layout: str, target: LoadedBackend) -> IndexForm:
     capabilities = sparse_capabilities(target)
     require_rank(len(shape), capabilities.max_rank, target)
@@ -49,8 +54,7 @@ def index_form(shape: tuple[int, ...], count: int, layout: str, target: LoadedBa
         raise InteropValueError(
             f"{target.name}'s sparse tensors have a rank of at least {capabilities.min_rank}.", "Reshape it."
         )
-    if layout != "coo" and (obstacle := layout_obstacle(shape, layout, target)):
-        raise InteropValueError(f'layout="{layout}" cannot work: {obstacle}.', 'Use layout="coo".')
+    require_layout(shape, layout, target)
     if (
         capabilities.max_elements is not None
         and math.prod(extent or 1 for extent in shape) > capabilities.max_elements

@@ -6,7 +6,7 @@ from interop._base.aliases import Tensor
 from interop._base.spec import Spec
 from interop._convert.external import EXTERNAL
 from interop._convert.narrowing import narrowing_of
-from interop._convert.sparse.entries import INT32_MAX, new_axes
+from interop._convert.sparse.entries import INT32_MAX, as_own, new_axes
 from interop._convert.sparse.forms import compacts_in_place, index_form, layout_obstacle
 from interop._convert.sparse.write import IndexForm, risk_of_compaction
 from interop._core import Buffer, LoadedBackend, Request, canonical_parts
@@ -101,4 +101,4 @@ def _arranged(given: list[Buffer], sparse: Sparse, wanted: IndexForm) -> list[Bu
     matrix, written = new_axes(wanted.form, len(axes), len(axes[0]), dtype)
     for out, axis in zip(written, axes, strict=True):
         out[:] = axis
-    return [Buffer.from_numpy(array) for array in (written if matrix is None else [matrix])]
+    return [as_own(array) for array in (written if matrix is None else [matrix])]

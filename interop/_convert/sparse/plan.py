@@ -8,6 +8,7 @@ from interop._base.dtypes import DLPACK_TYPES, itemsize, unsupported
 from interop._base.errors import InteropValueError
 from interop._convert.exports import host_array, on_host
 from interop._convert.external import EXTERNAL
+from interop._convert.integers import can_overflow, require_integers
 from interop._convert.narrowing import narrowing_of
 from interop._convert.outcome import (
     Outcome,
@@ -80,7 +81,7 @@ def plan_sparse(
         outcome,
         reason,
         lambda: write.write_sparse(entries, form, outcome, request),
-        check=lambda: _check_narrowing(entries, outcome),
+        check=lambda: _check_values(entries, outcome),
     )
 
 
@@ -109,10 +110,13 @@ def _require_room_for_pointers(shape: tuple[int, ...], form: IndexForm) -> None:
     memory.require((shape[0] + 1) * itemsize(form.dtypes[0]), f"A CSR tensor of shape {shape}")
 
 
-def _check_narrowing(entries: Entries, outcome: Outcome) -> None:
-    if outcome.narrowing:
+def _check_values(entries: Entries, outcome: Outcome) -> None:
+    if outcome.narrowing or can_overflow(describe_part(entries.values).dtype, outcome.dtype):
         summed = entries if entries.canonical else canonicalize(entries, "vectors", "int64")
-        outcome.narrowing.check(host_array(summed.values))
+        values = host_array(summed.values)
+        if outcome.narrowing:
+            outcome.narrowing.check(values)
+        require_integers(values, outcome.dtype)
 
 
 def _plan_densifying(entries: Entries, fill: Any, outcome: Outcome, request: Request) -> Step:
@@ -124,7 +128,7 @@ def _plan_densifying(entries: Entries, fill: Any, outcome: Outcome, request: Req
         outcome,
         reason,
         lambda: write.write_dense(entries, fill, outcome, target),
-        check=lambda: _check_narrowing(entries, outcome),
+        check=lambda: _check_values(entries, outcome),
     )
 
 
@@ -155,7 +159,7 @@ def _plan_sparsifying(
 
     def check() -> None:
         values, count, _ = measure()
-        if outcome.narrowing:
-            _check_narrowing(read.entries_of_dense(values, count), outcome)
+        if outcome.narrowing or can_overflow(found.dtype, outcome.dtype):
+            _check_values(read.entries_of_dense(values, count), outcome)
 
     return Step(outcome, reason, run, check=check)

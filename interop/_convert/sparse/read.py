@@ -11,7 +11,7 @@ from interop._base.errors import InteropTypeError, InteropValueError
 from interop._convert.exports import host_array
 from interop._convert.sources import describe_part
 from interop._convert.sparse.entries import Entries, index_dtype_for, new_axes, rows_of
-from interop._core import check_coo, check_csr
+from interop._core import Buffer, check_coo, check_csr
 from interop._protocol.forms import Sparse
 
 MAX_RANK = 64
@@ -57,7 +57,9 @@ def read_entries(sparse: Sparse) -> Entries:
         if host.dtype not in (np.int32, np.int64) or not host.flags.aligned:
             converted.append(host.astype(np.int64))
             return converted[-1]
-        if not isinstance(given, np.ndarray) and not is_host(describe_part(given).device):
+        if isinstance(given, Buffer) or not (
+            isinstance(given, np.ndarray) or is_host(describe_part(given).device)
+        ):
             originals[id(host)] = host, given
         return host
 

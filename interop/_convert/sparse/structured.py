@@ -13,7 +13,7 @@ from interop._convert.exports import host_array
 from interop._convert.external import EXTERNAL
 from interop._convert.outcome import Outcome, Step, choose_outcome, require_copy_allowed
 from interop._convert.sources import describe_part
-from interop._convert.sparse.entries import Entries
+from interop._convert.sparse.entries import Entries, as_own
 from interop._convert.sparse.forms import compacts_in_place, index_form, sparse_capabilities
 from interop._convert.sparse.order import canonicalize
 from interop._convert.sparse.read import check_compressed
@@ -159,7 +159,8 @@ def plan_structured(
             array, target, outcome.device, False if shares and is_host(outcome.device) else copy or None
         ).run()
 
-    values = plan_part(sparse.values, target, outcome.device, copy, request.dtype)
+    stored = sparse.values if is_own else as_own(sparse.values)
+    values = plan_part(stored, target, outcome.device, copy, request.dtype)
 
     def run() -> Tensor:
         pointers, indices = index_part(sparse.pointers), index_part(sparse.indices)

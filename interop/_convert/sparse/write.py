@@ -9,13 +9,13 @@ from interop._base.aliases import Array, Tensor
 from interop._base.devices import is_host
 from interop._base.dtypes import name_of
 from interop._base.errors import InteropBufferError
-from interop._convert.casts import cast_into
+from interop._convert.casts import checked_cast_into
 from interop._convert.dense import import_private, plan_dense
 from interop._convert.exports import export_dense, host_array
 from interop._convert.external import EXTERNAL
 from interop._convert.outcome import Outcome, Step
 from interop._convert.sources import source_of
-from interop._convert.sparse.entries import Entries, new_array, new_axes
+from interop._convert.sparse.entries import Entries, as_own, new_array, new_axes
 from interop._convert.sparse.order import canonicalize
 from interop._core import Buffer, LoadedBackend, Request, allocate, expand_pointers
 from interop._protocol.forms import Deferred, Sparse
@@ -56,9 +56,10 @@ def plan_part(
 
 
 def _import_indices(array: Array, owned: bool, entries: Entries, request: Request, device: str) -> Any:
-    part, copy = array, None if owned else request.copy
-    if not is_host(device) and id(array) in entries.originals:
-        part = entries.originals[id(array)][1]
+    part, copy = (as_own(array), None) if owned else (array, request.copy)
+    _, original = entries.originals.get(id(array), (None, None))
+    if original is not None and (isinstance(original, Buffer) or not is_host(device)):
+        part = original
         copy = copy if is_contiguous(part) else True
     try:
         step = plan_part(part, request.target, device, copy)
@@ -133,10 +134,12 @@ def write_sparse(entries: Entries, wanted: IndexForm, outcome: Outcome, request:
     sorted_here = not entries.canonical
     if sorted_here:
         entries = canonicalize(entries, wanted.form, wanted.dtypes[0])
-    copy = None if entries.rearranged else request.copy
-    if not is_contiguous(entries.values):
+    stored, copy = entries.values, None if entries.rearranged else request.copy
+    if not is_contiguous(stored):
         copy = True
-    values = plan_part(entries.values, target, device, copy, request.dtype).run()
+    elif entries.rearranged and isinstance(stored, np.ndarray):
+        stored = as_own(stored)
+    values = plan_part(stored, target, device, copy, request.dtype).run()
 
     def imported(array: Array, written: bool) -> Any:
         return _import_indices(array, written or sorted_here, entries, request, device)
@@ -162,10 +165,10 @@ def write_dense(entries: Entries, fill: Any, outcome: Outcome, target: LoadedBac
         if outcome.narrowing:
             outcome.narrowing.cast_into(out, values)
         else:
-            cast_into(out, values)
+            checked_cast_into(out, values)
         return out
 
-    background = cast(np.array(fill, stored.dtype))
+    background = cast(np.array(fill if entries.count < dense.size else 0, stored.dtype))
     if any(background.tobytes()):
         dense[...] = background
     dense[tuple(entries.coordinates())] = cast(stored)

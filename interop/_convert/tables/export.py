@@ -11,6 +11,7 @@ from interop._base.dtypes import to_numpy
 from interop._base.errors import InteropTypeError, InteropValueError
 from interop._base.spec import Spec
 from interop._convert.casts import cast_into
+from interop._convert.integers import require_integers
 from interop._convert.provisional import provisional
 from interop._convert.tables.columns import Chunk, Column, Table
 from interop._core import Buffer, allocate
@@ -73,6 +74,16 @@ def _require_exact(column: Column, chunk: Chunk, dtype: str, was_asked_for: bool
             f"{column.name} holds {integer}, which would be rounded in the {dtype} that {cause}.",
             "Fill or drop the nulls first." if has_nulls else "Convert it apart, or cast it to floats first.",
         )
+
+
+def require_castable(table: Table, dtype: str) -> None:
+    """For a dtype that has no NaN. pandas marks a blank as NaN, so that is no True either."""
+    for column, chunk in _chunks(table):
+        require_integers(chunk.values, dtype, column.name)
+        if dtype == "bool" and chunk.values.dtype.kind in "fc" and np.isnan(chunk.values).any():
+            raise InteropValueError(
+                f"{column.name} has blanks (NaN), which bool cannot hold.", "Fill or drop them first."
+            )
 
 
 def _fill(table: Table, dtype: str) -> Buffer:

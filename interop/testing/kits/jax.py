@@ -12,7 +12,7 @@ from jax.experimental import sparse
 from interop.backend import split_device
 from interop.testing.kit import Function, Kit, Mode
 from interop.testing.operations import Operations, ends, for_float32, like
-from interop.testing.samples import Array, aligned, csr_indices, row_pointers, rows_in_order
+from interop.testing.samples import Array, aligned, csr_indices, row_pointers, rows_in_order, send
 
 _jit = partial(
     jax.jit, compiler_options={"xla_backend_optimization_level": 0}
@@ -114,6 +114,16 @@ class NativeKit(Kit):
     def writes(self) -> Operations:
         return {"an indexed update": for_float32(lambda x: x.at[..., 0].set(1))}
 
+    def make_own(self, values: Array, device: str = "cpu") -> Any:
+        return jnp.copy(self.make(values, device))
+
+    def later_moves(self) -> Operations:
+        def donate(x: Any) -> bool:
+            _donating(x).block_until_ready()
+            return bool(x.is_deleted())
+
+        return {"donation": donate, "delete": lambda x: x.delete() is None, "sending to a process": send}
+
     def modes(self) -> dict[str, Mode]:
         def double(make: Callable[[], Any], two: Any) -> Any:
             x = make()
@@ -192,6 +202,7 @@ def _many_operations(x: Any) -> tuple[Any, ...]:
     )
 
 
+_donating = _jit(lambda x: x - 1, donate_argnums=0)
 _compiled = _jit(_many_operations)
 _compiled_products = _jit(lambda x: (x.todense(), x @ jnp.ones((x.shape[1], 2), x.dtype)))
 _gradient = jax.jit(jax.grad(lambda x: (x * x).sum()))

@@ -8,7 +8,15 @@ import numpy as np
 
 from interop.testing.kit import Kit
 from interop.testing.operations import Operations
-from interop.testing.samples import Array, aligned, csr_indices, row_pointers, rows_in_order, strided_views
+from interop.testing.samples import (
+    Array,
+    aligned,
+    csr_indices,
+    row_pointers,
+    rows_in_order,
+    send,
+    strided_views,
+)
 
 
 class NativeKit(Kit):
@@ -89,6 +97,20 @@ class NativeKit(Kit):
             "concatenation": lambda x: np.concatenate([x, x], -1),
             "a cast": lambda x: x.astype(np.float32),
         }
+
+    def make_own(self, values: Array, device: str = "cpu") -> Any:
+        spoiled: list[Array] = []  # held, so that each try gets another address
+        while (x := values.copy()).ctypes.data % 64:
+            spoiled += [x, np.empty(1024 + 16 * len(spoiled), np.uint8)]
+        return x
+
+    def later_moves(self) -> Operations:
+        def grow(x: Any) -> None:
+            shape = x.shape
+            x.resize(64 * x.size, refcheck=False)
+            x.resize(shape, refcheck=False)
+
+        return {"resize": grow, "sending to a process": send}
 
     def make_sparse(self, dense: Array, layout: str, device: str = "cpu") -> Any:
         import scipy.sparse

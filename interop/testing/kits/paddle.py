@@ -8,7 +8,7 @@ import paddle
 
 from interop.testing.kit import Function, Kit, Mode
 from interop.testing.operations import Operations, for_float32, like, positions
-from interop.testing.samples import Array, csr_indices, row_pointers, rows_in_order, strided_views
+from interop.testing.samples import Array, csr_indices, row_pointers, rows_in_order, send, strided_views
 
 _eager = paddle.base.core.eager
 
@@ -121,6 +121,32 @@ class NativeKit(Kit):
 
     def writes(self) -> Operations:
         return super().writes() | {"add_": lambda x: x.add_(like(self, x, x.shape))}
+
+    def tracked(self, x: Any) -> Any:
+        x.stop_gradient = False
+        return x
+
+    def later_writes(self) -> Operations:
+        def step(x: Any) -> None:
+            weight = self.tracked(x.detach())
+            weight.sum().backward()
+            paddle.optimizer.SGD(1.0, [weight]).step()
+
+        return {
+            "an in-place operation": lambda x: x.detach().subtract_(paddle.ones_like(x)),
+            "an optimiser step": step,
+        }
+
+    def later_moves(self) -> Operations:
+        def free(x: Any) -> bool:
+            x._clear_data()
+            return True
+
+        def grow(x: Any) -> bool:
+            x.detach().resize_([64 * x.size])
+            return True  # it has more elements than memory until an operation fills it
+
+        return {"resize_": grow, "freeing its data": free, "sending to a process": send}
 
     def modes(self) -> dict[str, Mode]:
         def in_static_graph(make: Callable[[], Any]) -> Array:

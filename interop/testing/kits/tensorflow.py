@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from interop.testing.kit import Function, Kit, Mode
 from interop.testing.operations import Operations, ends, for_float32, like
-from interop.testing.samples import Array, capsule_address
+from interop.testing.samples import Array, capsule_address, send
 
 
 def _visible_gpus() -> list[str]:
@@ -131,6 +131,12 @@ class NativeKit(Kit):
             "a scattered update": lambda x: tf.tensor_scatter_nd_update(x, [[0]], x[-1:]),
             "assignment to a variable made of it": through_a_variable,
         }
+
+    def later_moves(self) -> Operations:
+        def train(x: Any) -> None:
+            tf.Variable(x).assign_sub(tf.ones_like(x))
+
+        return {"training a variable made of it": train, "sending to a process": send}
 
     def modes(self) -> dict[str, Mode]:
         def double(make: Callable[[], Any]) -> Any:

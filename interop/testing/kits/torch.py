@@ -18,6 +18,7 @@ from interop.testing.samples import (
     csr_indices,
     row_pointers,
     rows_in_order,
+    send,
     strided_views,
 )
 
@@ -137,6 +138,36 @@ class NativeKit(Kit):
     def writes(self) -> Operations:
         return super().writes() | {"out=": lambda x: torch.add(like(self, x, x.shape), 1, out=x)}
 
+    def tracked(self, x: Any) -> Any:
+        return x.requires_grad_()
+
+    def can_be_kept(self, x: Any) -> bool:
+        if x.is_cuda:
+            return not x.untyped_storage().resizable()
+        can_swap = hasattr(torch.UntypedStorage, "_swap_data_ptr_") and not x.is_pinned()
+        return bool(x.is_shared() or (can_swap and os.environ.get("INTEROP_PUBLIC_ROUTES") != "1"))
+
+    def later_writes(self) -> Operations:
+        def step(x: Any) -> None:
+            x.grad = torch.ones_like(x)
+            torch.optim.SGD([x], lr=1).step()
+
+        return {"an in-place operation": lambda x: x.detach().sub_(1), "an optimiser step": step}
+
+    def later_moves(self) -> Operations:
+        def grow(x: Any) -> None:
+            x.detach().resize_(64 * x.numel())
+
+        def free(x: Any) -> bool:
+            x.untyped_storage().resize_(0)
+            return True
+
+        def replace(x: Any) -> None:
+            x.data = x.detach().clone()
+
+        moves = {"resize_": grow, "freeing the storage": free, "replacing its data": replace}
+        return moves | {"share_memory_": lambda x: x.share_memory_() is None, "sending to a process": _send}
+
     def modes(self) -> dict[str, Mode]:
         def under(context: Callable[[], Any]) -> Mode:
             def run(make: Callable[[], Any]) -> Array:
@@ -201,6 +232,11 @@ class NativeKit(Kit):
 
     def clean_ups(self) -> Operations:
         return {"coalesce": torch.Tensor.coalesce}
+
+
+def _send(x: Any) -> None:
+    if x.is_cpu:  # a process cannot open its own handle to GPU memory
+        send(x)
 
 
 def _square(x: Any) -> Any:
