@@ -55,10 +55,10 @@ def is_count(value: object) -> bool:
     return type(value) is int and 0 <= value < 2**63
 
 
-def read_extents(given: Any, what: str) -> tuple[int, ...]:
+def read_extents(given: Any, what: str, rank: int = MAX_RANK) -> tuple[int, ...]:
     """A shape or strides from a file."""
-    if not (isinstance(given, list | tuple) and len(given) <= MAX_RANK and all(map(is_count, given))):
-        raise corrupt(f"{what} is {shown(given)}, not up to {MAX_RANK} non-negative 64-bit integers")
+    if not (isinstance(given, list | tuple) and len(given) <= rank and all(map(is_count, given))):
+        raise corrupt(f"{what} is {shown(given)}, not up to {rank} non-negative 64-bit integers")
     return tuple(given)
 
 

@@ -20,7 +20,7 @@ from interop._storage.formats.unreadable import known_elsewhere
 from interop._storage.io.boxes import read_box
 from interop._storage.io.contents import Contents
 from interop._storage.io.sources import Source
-from interop._storage.limits import MAX_HEADER_BYTES, read_extents, read_json
+from interop._storage.limits import MAX_HEADER_BYTES, MAX_RANK, read_extents, read_json
 from interop._storage.records import ALIGNMENT, DenseRecord, Write, typed, write_values
 
 _CODES = {
@@ -123,9 +123,11 @@ def _fetch(source: Source, offset: int, nbytes: int, dtype: str, shape: tuple[in
 
 def _read_entry(name: str, entry: Any, wanted: Any, source: Source, start: int) -> Placed:
     """`wanted` is the description's dtype for an array that is carried as another."""
+    carrier, extra = _CARRIERS.get(wanted, (None, ()))
     match entry:
         case {"dtype": str(code), "shape": extents, "data_offsets": [_, _] as offsets}:
-            shape, (begin, end) = read_extents(extents, "a shape"), read_extents(offsets, "data_offsets")
+            shape = read_extents(extents, "a shape", MAX_RANK + len(extra))
+            begin, end = read_extents(offsets, "data_offsets")
         case _:
             raise corrupt(f"the header's entry for {shown(name)} lacks a dtype, a shape or two data_offsets")
     if code in _PACKED_BITS:
@@ -141,7 +143,6 @@ def _read_entry(name: str, entry: Any, wanted: Any, source: Source, start: int) 
         )
     dtype = _DTYPES[code]
     if wanted is not None:
-        carrier, extra = _CARRIERS.get(wanted, (None, ()))
         rank = len(shape) - len(extra)
         if (dtype, shape[rank:]) != (carrier, extra):
             raise corrupt(f"{shown(name)} cannot hold the dtype {shown(wanted)}")

@@ -14,14 +14,38 @@ from interop._storage.limits import STRUCTURE_ALLOWANCE, require_proportion
 from interop._storage.records import CHUNK_BYTES
 
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
+# The Zip64 end record, its locator with the record's offset, and the plain end record.
+_ZIP64_END = struct.Struct("<4s52x4s4xQ4x4s18x")
+
+
+def _start_of_last(source: Source) -> int:
+    """Where the last of several Zip64 archives in a row starts, or 0. Its offsets count from there."""
+    position = source.size - _ZIP64_END.size
+    if position < 0:
+        return 0
+    record, locator, offset, end = _ZIP64_END.unpack(source.read(position, _ZIP64_END.size))
+    is_whole = (record, locator, end) == (b"PK\6\6", b"PK\6\7", b"PK\5\6") and offset < position
+    return position - offset if is_whole and source.read(position - offset, 4) == b"PK\3\4" else 0
+
+
+def _open_last(source: Source) -> tuple[zipfile.ZipFile, int]:
+    """The archive that ends the source, and how many bytes before it were cut off."""
+    try:
+        return zipfile.ZipFile(Reader(source)), 0
+    except zipfile.BadZipFile:
+        # Only some releases of zipfile find a Zip64 archive that follows other data.
+        if not (start := _start_of_last(source)):
+            raise
+    return zipfile.ZipFile(Reader(Section(source, start, source.size - start))), start
 
 
 class Archive:
     def __init__(self, source: Source) -> None:
         try:
-            self.zip = zipfile.ZipFile(Reader(source))
+            self.zip, skipped = _open_last(source)
         except zipfile.BadZipFile as error:
             raise corrupt("it starts as a zip archive, but its directory is missing or damaged") from error
+        source = Section(source, skipped, source.size - skipped) if skipped else source
         self.source = source
         files = [info for info in self.zip.infolist() if not info.filename.endswith("/")]
         self.members = {info.filename: info for info in files}
@@ -29,7 +53,7 @@ class Archive:
             raise corrupt("the archive has two members of one name")
         ordered = sorted(files, key=lambda info: info.header_offset)
         offsets = [*(info.header_offset for info in ordered), source.size]
-        self.first_offset = min((info.header_offset for info in self.zip.infolist()), default=0)
+        self.first_offset = skipped + min((info.header_offset for info in self.zip.infolist()), default=0)
         self._ends = {info.filename: end for info, end in zip(ordered, offsets[1:], strict=True)}
         self._starts: dict[str, int] = {}
         for info in ordered:

@@ -1,4 +1,4 @@
-"""Writes to a path atomically, or to a URL or a file object completely."""
+"""Writes to a path atomically and durably, or to a URL or a file object completely."""
 
 import contextlib
 import errno
@@ -14,11 +14,16 @@ from interop._storage.io.remote import RemotePlace, place_of
 from interop._storage.io.sources import is_path
 from interop._storage.records import Write
 
+_CANNOT_SYNC = (errno.EINVAL, errno.ENOTSUP, errno.ENOSYS, errno.EBADF)  # pipes, and some file systems
+
 
 @contextlib.contextmanager
 def open_destination(given: Any) -> Iterator[Write]:
     if not is_path(given):
         yield lambda data: _write_whole(given, data)
+        file = getattr(given, "file", given)  # tempfile wraps its files
+        if isinstance(getattr(file, "raw", file), io.FileIO):
+            _sync(file)
         return
     place = place_of(given)
     if isinstance(place, RemotePlace):
@@ -35,6 +40,7 @@ def open_destination(given: Any) -> Iterator[Write]:
     if old and not stat.S_ISREG(old.st_mode):
         with open(given, "wb") as stream:  # a pipe or a device must not be replaced by a file
             yield stream.write
+            _sync(stream)
         return
     if old and not os.access(given, os.W_OK):
         raise PermissionError(
@@ -57,6 +63,36 @@ def _write_whole(file: Any, data: Any) -> None:
         rest = rest[count:]
 
 
+def _sync_descriptor(descriptor: int) -> None:
+    if sys.platform == "darwin":
+        import fcntl
+
+        with contextlib.suppress(OSError):  # there, fsync leaves the data in the drive's cache
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in _CANNOT_SYNC:
+            raise
+
+
+def _sync(file: Any) -> None:
+    file.flush()
+    _sync_descriptor(file.fileno())
+
+
+def _sync_folder(folder: str) -> None:
+    """A rename is on the disk only once its folder is."""
+    try:
+        descriptor = os.open(folder, os.O_RDONLY)
+    except PermissionError:
+        return  # Windows opens no folder, and elsewhere one can be writable but not readable
+    try:
+        _sync_descriptor(descriptor)
+    finally:
+        os.close(descriptor)
+
+
 def _open_nameless(folder: str) -> BinaryIO | None:
     """A file that vanishes if the process is killed, where the system has them."""
     if sys.platform == "linux":
@@ -74,6 +110,7 @@ def _give_name(file: BinaryIO, name: str, old: os.stat_result | None) -> None:
         with open(name, "xb") as named:
             _inherit(named, old)
             shutil.copyfileobj(file, named)
+            _sync(named)
 
 
 def _inherit(file: BinaryIO, old: os.stat_result | None) -> None:
@@ -109,7 +146,7 @@ def _replacing(path: str, old: os.stat_result | None) -> Iterator[BinaryIO]:
         with nameless or open(temporary, "xb") as file:
             _inherit(file, old)
             yield file
-            file.flush()
+            _sync(file)
             if nameless:
                 _give_name(file, temporary, old)
         _rename_over(temporary, path)
@@ -117,3 +154,4 @@ def _replacing(path: str, old: os.stat_result | None) -> Iterator[BinaryIO]:
         with contextlib.suppress(OSError):
             os.unlink(temporary)
         raise
+    _sync_folder(folder)
