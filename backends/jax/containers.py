@@ -12,6 +12,12 @@ def _key(entry: Any) -> Any:
     return next((getattr(entry, name) for name in ("name", "key", "idx") if hasattr(entry, name)), entry)
 
 
+def _structure(kind: type, context: Any, count: int) -> Any:
+    cls = jax.tree_util.PyTreeDef
+    make = getattr(cls, "from_node_data_and_children", None) or cls.make_from_node_data_and_children
+    return make(jax.tree_util.default_registry, (kind, context), [jax.tree.structure(0)] * count)
+
+
 def open_node(node: Any) -> Any:
     # The core rebuilds the standard kinds itself, which keeps their order and attributes.
     if isinstance(node, list | tuple | Mapping) or dataclasses.is_dataclass(node):
@@ -23,4 +29,10 @@ def open_node(node: Any) -> Any:
     pairs, structure = jax.tree_util.tree_flatten_with_path(node, is_leaf=lambda _: next(visits) > 0)
     items = {_key(path[0]): child for path, child in pairs}
     items = items if len(items) == len(pairs) else {index: child for index, (_, child) in enumerate(pairs)}
-    return items, lambda items: structure.unflatten(items.values())
+    kind, own = structure.node_data()
+
+    def rebuild(items: dict[Any, Any], context: Any = own) -> Any:
+        form = structure if context is own else _structure(kind, context, len(items))
+        return form.unflatten(items.values())
+
+    return items, rebuild, own

@@ -35,4 +35,8 @@ def open_node(node: Any) -> Any:
     if kind is None or isinstance(node, list | tuple | Mapping | deque) or dataclasses.is_dataclass(node):
         return None
     children, context = kind.flatten_fn(node)
-    return dict(enumerate(children)), lambda items: kind.unflatten_fn(list(items.values()), context)
+
+    def rebuild(items: dict[Any, Any], context: Any = context) -> Any:
+        return kind.unflatten_fn(list(items.values()), context)
+
+    return dict(enumerate(children)), rebuild, context

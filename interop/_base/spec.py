@@ -6,6 +6,10 @@ from interop._base.dtypes import read_dtype
 from interop._base.sharding import Sharding
 
 
+class _Default(str):
+    """Tells a default from the same value when it is passed."""
+
+
 @dataclass(frozen=True)
 class Spec:
     """What a tensor is, without its values.
@@ -17,7 +21,7 @@ class Spec:
 
     __module__ = "interop"
     backend: str | None = None
-    dtype: str = "float32"
+    dtype: str = _Default("float32")
     shape: tuple[int, ...] = ()
     device: str = "cpu"
     layout: str = "dense"
@@ -25,7 +29,9 @@ class Spec:
     sharding: Sharding | None = None
 
     def __post_init__(self) -> None:
-        if not isinstance(self.dtype, str):
+        if type(self.dtype) is _Default:
+            vars(self).update(dtype=str(self.dtype), _has_default_dtype=True)
+        elif not isinstance(self.dtype, str):
             object.__setattr__(self, "dtype", read_dtype(self.dtype))
         if type(self.shape) is not tuple:
             object.__setattr__(self, "shape", tuple(self.shape))
@@ -38,6 +44,11 @@ class Spec:
     def __repr__(self) -> str:
         shown = (field.name for field in fields(self) if self.sharding or field.name != "sharding")
         return f"Spec({', '.join(f'{name}={getattr(self, name)!r}' for name in shown)})"
+
+
+def stated_dtype(spec: Spec) -> str | None:
+    """None if the Spec was made without one."""
+    return None if hasattr(spec, "_has_default_dtype") else read_dtype(spec.dtype)
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ from interop._storage.io.remote import without_secrets
 from interop._storage.omissions import omissions
 from interop._storage.records import Record, SparseRecord
 from interop._storage.trees import dotted, leaves, records_in
+from interop._trees.attributes import METADATA
 
 _OTHER_SUFFIXES = (".onnx", ".gguf")
 _CHECKPOINT = "a checkpoint's file, folder or URL"
@@ -56,7 +57,7 @@ def _inspect(args: argparse.Namespace) -> int:
         _report(omissions(tree, reading.notes))
         for path, leaf in leaves(tree):
             if not isinstance(leaf, Record):
-                others += 1
+                others += METADATA not in path
                 continue
             size = f"tied to {names[leaf]}" if leaf in names else format_bytes(leaf.nbytes)
             layout = leaf.layout if isinstance(leaf, SparseRecord) else "dense"

@@ -69,7 +69,9 @@ class _Loader:
                 sizes = filling.sizes if filling else {}
                 size = sum(sizes.get(record, record.nbytes) for record in records_in(tree))
                 memory.require(size, "Reading it whole, without mmap=True,")
-            message = omissions(filling.taken_whole if filling else tree, reading.notes)
+            message = omissions(
+                filling.taken_whole if filling else tree, reading.notes + (filling.notes if filling else [])
+            )
             loaded = filling.make() if filling else self.restorer.restore(tree)
         if message:
             warn(message, UnconvertedWarning)

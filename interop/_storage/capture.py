@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections import deque
 from collections.abc import Iterable, Mapping, Sized
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from interop._base.aliases import Array, Tensor, Tree
 from interop._base.dtypes import ALL_DTYPES, unsupported
-from interop._base.errors import InteropTypeError, InteropValueError
+from interop._base.errors import InteropError, InteropValueError, cycle_error, type_name
 from interop._base.opaque import Opaque
 from interop._convert.exports import export_dense, export_whole, host_array, on_host
 from interop._convert.external import EXTERNAL
@@ -18,88 +19,209 @@ from interop._convert.sparse.order import canonicalize
 from interop._convert.sparse.read import read_entries, require_zero_fill
 from interop._core import Buffer, LoadedBackend, MemoryKey
 from interop._protocol.forms import Deferred, Sparse
+from interop._storage.asides import is_machinery, is_model, is_static_machinery, stand_in, static_fields
+from interop._storage.forms import CONTEXT, SEQUENCES, Form, dict_like, is_loadable
+from interop._storage.labels import require_no_attributes, require_no_labels
 from interop._storage.limits import MAX_RANK, STRUCTURE_ALLOWANCE, require_proportion
-from interop._storage.plain import plain_key, plain_value
+from interop._storage.plain import plain_key, plain_value, require_bare
 from interop._storage.records import DenseRecord, Record, SparseRecord, record_of
 from interop._storage.trees import Rebuilder
-from interop._trees.containers import Items, is_container, open_container
+from interop._trees.attributes import Attribute, split
+from interop._trees.containers import (
+    NO_CONTEXT,
+    PLAIN_TYPES,
+    Items,
+    attributes_of,
+    is_container,
+    open_container,
+)
 from interop._trees.hidden import hidden_tensors
-from interop._trees.walk import flatten
 
-
-def static_fields(node: Any) -> set[str]:
-    """The fields of a dataclass that JAX, Flax or Equinox treats as structure."""
-    if not dataclasses.is_dataclass(node):
-        return set()
-    marks = {field.name: field.metadata for field in dataclasses.fields(node)}
-    return {name for name, mark in marks.items() if mark.get("static") or mark.get("pytree_node") is False}
+_LEFT_OUT = object()  # code, or a link to a container on the way here
 
 
 def is_storable(leaf: Any) -> bool:
     try:
         if not source_of(leaf):
             _Storing().leaf(leaf)
-    except InteropTypeError:
+    except InteropError:
         return False
     return True
 
 
-def _without_code(node: Any, items: Items) -> Items:
-    """A training state holds its optimiser, and a model its activations. `like` brings those back."""
-    static = static_fields(node)
-
-    def is_code(name: str, item: Any) -> bool:
-        if name in static:
-            return not all(map(is_storable, flatten(item)))
-        return callable(node) and callable(item) and not (is_container(item) or hidden_tensors(item))
-
-    return {name: item for name, item in items.items() if not is_code(name, item)}
+def _stored_keys(keys: Iterable[Any], items: list[Any]) -> Items:
+    stored: Items = {}
+    for given, item in zip(keys, items, strict=True):
+        key = given if type(given) is str or type(given) is Attribute else plain_key(given)
+        while key in stored:  # two objects can have one stand-in
+            key = f"{key}#{len(stored)}"
+        stored[key] = item
+    return stored
 
 
 class _Storing(Rebuilder):
     """Makes a tree of the containers and keys that the writers take."""
 
     def close(self, node: Any, keys: Iterable[Any], items: list[Any]) -> Any:
-        if (
-            isinstance(node, Sized)
-            and not isinstance(node, Mapping)
-            and list(keys) == list(range(len(items)))
-        ):
-            return tuple(items) if isinstance(node, tuple) else items
-        stored: Items = {}
-        for key, item in zip(map(plain_key, keys), items, strict=True):
-            while key in stored:  # two objects can have one stand-in
-                key = f"{key}#{len(stored)}"
-            stored[key] = item
-        return stored
+        if type(node) is list or type(node) is tuple:
+            return type(node)(items)
+        return dict_like(node, _stored_keys(keys, items).items())
 
     def leaf(self, node: Any) -> Any:
-        if isinstance(node, set | frozenset):
-            return (set if isinstance(node, set) else frozenset)(map(plain_key, node))
-        return bytearray(node) if isinstance(node, bytearray) else plain_value(node)
+        for base in (set, frozenset, bytearray):
+            if isinstance(node, base):
+                require_bare(node, base)
+                return bytearray(node) if isinstance(node, bytearray) else base(map(plain_key, node))
+        return plain_value(node)
+
+
+@dataclasses.dataclass(slots=True)
+class _Aside:
+    """An attribute, or else a static field or a context, on its way to the walk that handles it."""
+
+    value: Any
+    is_static: bool
+
+
+def _stored_container(node: Any, children: Items) -> Any:
+    """The plainest container that says all that is needed to give `node` back."""
+    items, attributes = split(children)
+    if isinstance(node, Sized) and not isinstance(node, Mapping) and list(items) == list(range(len(items))):
+        kind = "deque" if isinstance(node, deque) else "tuple" if isinstance(node, tuple) else "list"
+        fields = tuple(getattr(node, "_fields", ())) if kind == "tuple" else ()
+        fields = (
+            fields if len({name for name in fields if type(name) is str}) == len(fields) == len(items) else ()
+        )
+        if attributes or fields or kind == "deque":
+            return Form(kind, children, fields, node.maxlen if isinstance(node, deque) else None)
+        return SEQUENCES[kind](items.values())
+    if (
+        attributes
+        and not isinstance(node, Mapping)
+        and (opened := open_container(node))
+        and opened.has_attributes
+    ):
+        return Form("record", children)
+    if hiding := [name for name in attributes if not is_loadable(name, "dict")]:
+        raise InteropValueError(
+            f"A {type_name(node)} has the attributes {hiding}, which would hide a dict's methods.",
+            "Rename them, or make them items.",
+        )
+    return children
 
 
 class _Capturing(_Storing):
     def __init__(self) -> None:
         super().__init__()
         self.ties: dict[tuple[MemoryKey, str], DenseRecord] = {}
+        self.walks: dict[bool, _CapturingAside] = {}
+
+    @property
+    def main(self) -> "_Capturing":
+        return self
+
+    def step(self, node: Any, depth: int) -> tuple[Any, int, int]:
+        if type(node) is not _Aside:
+            return Rebuilder.step(self, node, depth)
+        if type(node.value) in PLAIN_TYPES:
+            return node.value, 0, 1
+        if node.is_static not in self.main.walks:
+            self.main.walks[node.is_static] = _CapturingAside(self.main, node.is_static)
+        return self.main.walks[node.is_static].enter(node.value, depth)
 
     def children(self, node: Any) -> Items | None:
         opened = open_container(node)
-        if opened and dataclasses.is_dataclass(node):
-            return _without_code(node, opened.items)
-        return opened.items if opened else None
+        if opened is None or type(node) is dict:
+            return None if opened is None else opened.items
+        children = dict(opened.items)
+        if dataclasses.is_dataclass(node):
+            static = static_fields(node)
+            for name, item in opened.items.items():
+                if name in static:
+                    children[name] = _Aside(item, is_static=True)
+                elif callable(node) and callable(item) and not (is_container(item) or hidden_tensors(item)):
+                    del children[name]  # a model's activation
+        for name, value in attributes_of(node, opened).items():
+            children[Attribute(name)] = _Aside(value, is_static=False)
+        if opened.context is not NO_CONTEXT:
+            children[CONTEXT] = _Aside(opened.context, is_static=True)
+        return children
+
+    def close(self, node: Any, keys: Iterable[Any], items: list[Any]) -> Any:
+        if type(node) in (dict, list, tuple) and self is self.main:
+            return super().close(node, keys, items)
+        children = _stored_keys(keys, items)
+        is_sequence = isinstance(node, Sized) and not isinstance(node, Mapping)
+        for key in [key for key, item in children.items() if item is _LEFT_OUT]:
+            if is_sequence and type(key) is int:
+                children[key] = None
+            else:
+                del children[key]
+        return _stored_container(node, children)
 
     def leaf(self, node: Any) -> Any:
         source = source_of(node)
         if source is None:
             return super().leaf(node)
+        if source is EXTERNAL:
+            require_no_labels(node)
+        else:
+            require_no_attributes(node, source.name)
         return guarded(node, None, lambda: _capture_tensor(source.adapter.as_stored(node), source, self.ties))
+
+
+class _CapturingAside(_Capturing):
+    """Leaves code out, where the main walk refuses it. `like` brings it back."""
+
+    def __init__(self, main: _Capturing, is_static: bool) -> None:
+        super().__init__()
+        self.outer, self.open, self.is_static = main, main.open, is_static
+        self.outside = 0  # how many of the open containers lie outside the present aside
+
+    @property
+    def main(self) -> _Capturing:
+        return self.outer
+
+    def enter(self, value: Any, depth: int) -> tuple[Any, int, int]:
+        before, self.outside = self.outside, len(self.open)
+        found = self.step(value, depth)
+        self.outside = before
+        return found
+
+    def step(self, node: Any, depth: int) -> tuple[Any, int, int]:
+        if type(node) not in (dict, list, tuple, _Aside) and not is_machinery(node) and source_of(node):
+            return self.main.step(node, depth)  # so that a tensor is one record wherever it is
+        return super().step(node, depth)
+
+    def back_reference(self, node: Any) -> Any:
+        if list(self.open).index(id(node)) >= self.outside:
+            raise cycle_error()
+        return _LEFT_OUT
+
+    def children(self, node: Any) -> Items | None:
+        is_code = type(node) is not dict and (is_machinery(node) or (self.is_static and is_model(node)))
+        return None if is_code else super().children(node)
+
+    def close(self, node: Any, keys: Iterable[Any], items: list[Any]) -> Any:
+        given = [item for item in items if item is not None]
+        if given and all(item is _LEFT_OUT for item in given):
+            return _LEFT_OUT
+        return super().close(node, keys, items)
+
+    def leaf(self, node: Any) -> Any:
+        if is_machinery(node) or (self.is_static and is_static_machinery(node)):
+            return _LEFT_OUT
+        value = stand_in(node)
+        return super().leaf(node) if value is node else plain_key(value)
 
 
 def capture(tree: Tree) -> Tree:
     """Whatever cannot be stored is refused here, before a byte is written."""
-    return _Capturing().run(tree)
+    walk = _Capturing()
+    try:
+        return walk.run(tree)
+    finally:
+        walk.walks.clear()  # they point back at it, and a cycle would keep the tensors alive
 
 
 class _Recapturing(_Storing):
@@ -140,14 +262,18 @@ def _capture_tensor(
     )
 
 
+def _require_rank(shape: tuple[int, ...]) -> None:
+    if len(shape) > MAX_RANK:
+        raise InteropValueError(
+            f"A stored tensor has a rank of at most {MAX_RANK}.", "Reshape this one first."
+        )
+
+
 def _capture_dense(x: Tensor, source: LoadedBackend, exported: Buffer | Deferred) -> DenseRecord:
     found = exported.spec if isinstance(exported, Deferred) else exported
     if found.dtype not in ALL_DTYPES:
         raise unsupported(found.dtype)
-    if len(found.shape) > MAX_RANK:
-        raise InteropValueError(
-            f"A stored tensor has a rank of at most {MAX_RANK}.", "Reshape this one first."
-        )
+    _require_rank(found.shape)
 
     def fetch() -> Buffer:
         return guarded(x, None, lambda: on_host(x, source, exported))
@@ -172,6 +298,7 @@ def stacked(axes: list[Array]) -> DenseRecord:
 
 def _capture_sparse(sparse: Sparse, layout: str, backend: str | None) -> SparseRecord:
     """Keeps the arrays as they are, once checked, unless they hold padding or ragged batches."""
+    _require_rank(sparse.shape)
     require_zero_fill(sparse)
     entries = read_entries(sparse)
     shape = entries.shape

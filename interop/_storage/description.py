@@ -12,15 +12,19 @@ from interop._base.aliases import Tree
 from interop._base.dtypes import ALL_DTYPES, to_numpy
 from interop._base.errors import MAX_DEPTH, InteropValueError, depth_error
 from interop._core import Buffer
+from interop._storage import standard_values
 from interop._storage.errors import corrupt, shown
+from interop._storage.forms import Form, is_loadable
 from interop._storage.limits import is_count, read_extents, read_json
 from interop._storage.plain import plain_key, plain_value
 from interop._storage.records import DenseRecord, Record, SparseRecord, raw_bytes, record_of
 from interop._storage.trees import Path, dotted
+from interop._trees.attributes import Attribute, split
 
-VERSION = 1
+VERSION = 2
 _INLINE_BYTES = 1 << 16  # longer byte strings become arrays, which keeps the header small
 _EXACT_BELOW = 2**53  # other JSON readers round larger integers
+_VALUE_DEPTH = 8  # such as an offset in a time zone in a time in a slice
 _BYTE_TYPES = {"bytes": bytes, "bytearray": bytearray}
 _SET_TYPES = {"set": set, "frozenset": frozenset}
 
@@ -39,6 +43,7 @@ class _Encoder:
         self.arrays: dict[str, DenseRecord] = {}
         self.tensors: list[dict[str, Any]] = []
         self.numbers: dict[Record, int] = {}
+        self.version = 1  # the oldest that can say what has been encoded
         # A top-level tensor's key is its name, so nothing else may take that first.
         items = tree.items() if isinstance(tree, dict) else ()
         self.reserved = {key for key, item in items if type(key) is str and isinstance(item, DenseRecord)}
@@ -93,19 +98,45 @@ class _Encoder:
                 return {kind.__name__: _text(node)}
             data = record_of(Buffer.from_numpy(np.frombuffer(node, np.uint8)))
             return {kind.__name__: {"data": self.add_array(data, path)}}
-        if kind is dict and path is not None:
-            return {"dict": [[self.encode(k, None), self.encode(v, (*path, k))] for k, v in node.items()]}
+        if (kind is dict or kind is Form) and path is not None:
+            return self.encode_keyed(node, path)
         if isinstance(node, Record) and path is not None:
             return {"tensor": self.add_tensor(node, path)}
+        if isinstance(node, standard_values.CLASSES):
+            name, parts = standard_values.take_apart(node)
+            self.version = 2
+            return {name: [self.encode(part, None) for part in parts]}
         scalar = plain_value(node)
         return {"scalar": [scalar.dtype.name, _text(scalar.tobytes())]}
+
+    def encode_pairs(self, items: dict[Any, Any], path: Path) -> list[Any]:
+        return [[self.encode(key, None), self.encode(item, (*path, key))] for key, item in items.items()]
+
+    def encode_keyed(self, node: dict[Any, Any], path: Path) -> Any:
+        items, attributes = split(node)
+        form = node if type(node) is Form else None
+        encoded: Any
+        if form is None or form.kind == "record":
+            encoded = {"dict": self.encode_pairs(items, path)}
+        else:
+            encoded = self.encode(list(items.values()), path)
+            if form.fields:
+                encoded = {"namedtuple": [self.encode(list(form.fields), None), encoded]}
+            elif form.kind != "list":
+                encoded = {form.kind: [form.maxlen, encoded] if form.kind == "deque" else encoded}
+        if attributes or form is not None:
+            self.version = 2
+        if not attributes:
+            return encoded
+        tag = "record" if form is not None and form.kind == "record" else "attributes"
+        return {tag: [encoded, self.encode_pairs(attributes, path)]}
 
 
 def describe_tree(tree: Tree) -> tuple[dict[str, Any], dict[str, DenseRecord]]:
     """The description of a tree of records, and the arrays that it names."""
     encoder = _Encoder(tree)
     encoded = encoder.encode(tree, ())
-    return {"version": VERSION, "tree": encoded, "tensors": encoder.tensors}, encoder.arrays
+    return {"version": encoder.version, "tree": encoded, "tensors": encoder.tensors}, encoder.arrays
 
 
 def to_text(document: Any) -> str:
@@ -116,9 +147,9 @@ def read_description(text: str) -> dict[str, Any]:
     description = read_json(text.encode(errors="surrogatepass"), "the description")
     if not isinstance(description, dict) or not is_count(description.get("version")):
         raise corrupt("the description has no version")
-    if description["version"] != VERSION:
+    if not 1 <= description["version"] <= VERSION:
         raise InteropValueError(
-            f"It has format version {description['version']}, and this release reads version {VERSION}.",
+            f"It has format version {description['version']}, and this release reads 1 to {VERSION}.",
             "If a newer release wrote it, upgrade: pip install --upgrade tensor-interop",
         )
     if "tree" not in description or not isinstance(description.get("tensors"), list):
@@ -131,6 +162,7 @@ class _Decoder:
         self.unclaimed = dict(arrays)
         self.tensors = [self.read_tensor(entry) for entry in entries]
         self.unused = set(range(len(entries)))
+        self.inside_values = 0
 
     def claim(self, name: Any) -> DenseRecord:
         if not isinstance(name, str) or name not in self.unclaimed:
@@ -169,6 +201,18 @@ class _Decoder:
                 return self.decode_dict(pairs, depth)
             case "tuple", list(items):
                 return tuple(self.decode_items(items, depth))
+            case "namedtuple", [list(names), list(items)]:
+                fields = tuple(map(self.decode_key, names))
+                if all(type(name) is str for name in fields) and len({*fields}) == len(fields) == len(items):
+                    return Form("tuple", enumerate(self.decode_items(items, depth)), fields)
+            case "deque", [maxlen, list(items)] if maxlen is None or (
+                is_count(maxlen) and len(items) <= maxlen
+            ):
+                return Form("deque", enumerate(self.decode_items(items, depth)), maxlen=maxlen)
+            case "attributes" | "record" as tag, [bare, list(pairs)] if not _has_attributes(bare):
+                return _attributed(tag, self.decode(bare, depth), self.decode_dict(pairs, depth))
+            case str(tag), list(parts) if tag in standard_values.NAMES:
+                return self.decode_standard(tag, parts)
             case str(tag), list(items) if tag in _SET_TYPES:
                 return _SET_TYPES[tag](map(self.decode_key, items))
             case str(tag), {"data": name} if tag in _BYTE_TYPES:
@@ -185,6 +229,14 @@ class _Decoder:
     def decode_key(self, node: Any) -> Any:
         return plain_key(self.decode(node, MAX_DEPTH - 5))  # a key has a depth limit of its own
 
+    def decode_standard(self, name: str, parts: list[Any]) -> Any:
+        self.inside_values += 1
+        if self.inside_values > _VALUE_DEPTH:
+            raise depth_error()
+        value = standard_values.put_together(name, [self.decode_key(part) for part in parts])
+        self.inside_values -= 1
+        return plain_key(value) if name == "slice" else value
+
     def decode_items(self, items: list[Any], depth: int) -> list[Any]:
         if depth >= MAX_DEPTH:
             raise depth_error()
@@ -198,6 +250,23 @@ class _Decoder:
         if len(found) < len(pairs):
             raise corrupt("a dict in the description has a duplicate key")
         return found
+
+
+def _has_attributes(node: Any) -> bool:
+    return isinstance(node, dict) and ("attributes" in node or "record" in node)
+
+
+def _attributed(tag: str, bare: Any, attributes: dict[Any, Any]) -> dict[Any, Any]:
+    if tag == "record":
+        is_valid = type(bare) is dict and bare.keys().isdisjoint(attributes)
+        bare = Form("record", bare) if is_valid else None
+    elif type(bare) in (list, tuple):
+        bare = Form(type(bare).__name__, enumerate(bare))
+    kind = getattr(bare, "kind", "dict")
+    if not (isinstance(bare, dict) and all(is_loadable(name, kind) for name in attributes)):
+        raise corrupt(f"the description has the invalid attributes {shown(list(attributes))}")
+    bare.update({Attribute(name): value for name, value in attributes.items()})
+    return bare
 
 
 def _from_bytes(tag: str, data: bytes) -> Any:

@@ -1,10 +1,6 @@
 """The values and keys that a file holds besides tensors."""
 
-import datetime
-import decimal
-import fractions
-import pathlib
-import uuid
+import enum
 from collections.abc import Callable
 from typing import Any
 
@@ -13,38 +9,44 @@ import numpy as np
 from interop._base.dtypes import ALL_DTYPES
 from interop._base.errors import InteropTypeError, InteropValueError, type_name
 from interop._base.opaque import Opaque
+from interop._storage import standard_values
 from interop._storage.trees import key_text
+from interop._trees.attributes import data_of
 from interop._trees.containers import PLAIN_TYPES
 
 MAX_KEY_ITEMS = 256
 
-# Pickles can hold these, and our format has no type for them. What was loaded must be storable.
-_STAND_INS: dict[Any, Callable[[Any], Any]] = {
-    (datetime.date, datetime.time): lambda value: value.isoformat(),
-    datetime.timedelta: datetime.timedelta.total_seconds,
-    (pathlib.PurePath, decimal.Decimal, fractions.Fraction, uuid.UUID, datetime.timezone): str,
-    (range, slice): lambda value: plain_key((value.start, value.stop, value.step)),
-    Opaque: key_text,  # as a key; elsewhere it is a container
-}
+
+def require_bare(value: Any, base: type) -> None:
+    """An instance of a subclass is stored as its base, which has no attributes."""
+    if type(value) is not base and not isinstance(value, enum.Enum) and (found := data_of(value)):
+        raise InteropTypeError(
+            f"A {type_name(value)} would lose its attributes {list(found)}.",
+            f"Store it as a plain {base.__name__}, and them beside it.",
+        )
 
 
 def plain_value(value: Any) -> Any:
-    """A number or string as its built-in type, a NumPy scalar as it is, or a standard value's stand-in."""
+    """What comes back for a value: an equal one of a type that the description has."""
     if type(value) in PLAIN_TYPES or (isinstance(value, np.generic) and value.dtype.name in ALL_DTYPES):
         return value
-    if isinstance(value, str):
-        return str.__str__(value)  # str() would give an enum member's name
-    bases: tuple[Any, ...] = (int, float, complex, bytes)
+    bases: tuple[Any, ...] = (str, int, float, complex, bytes)
     for base in bases:
         if isinstance(value, base):
-            return base(value)
-    for kinds, stand_in in _STAND_INS.items():
-        if isinstance(value, kinds):
-            return stand_in(value)
+            require_bare(value, base)
+            return str.__str__(value) if base is str else base(value)  # str() would give an enum's name
+    if isinstance(value, slice):
+        return plain_key(value)
+    if isinstance(value, standard_values.CLASSES):
+        return standard_values.as_it_returns(value)
+    if isinstance(value, Opaque):  # as a key; elsewhere it is a container
+        return key_text(value)
     raise InteropTypeError(
         f"A {type_name(value)} cannot be stored, since loading runs no code.",
-        "Use tensors, numbers, strings, bytes and None, in dicts, lists, tuples and sets; for an object, "
-        "store its state_dict(), or register its class with interop.register_container.",
+        "Store its value, or make its class an IntEnum or a StrEnum."
+        if isinstance(value, enum.Enum)
+        else "Use tensors, numbers, strings, bytes and None, in dicts, lists, tuples and sets; for an "
+        "object, store its state_dict(), or register its class with interop.register_container.",
     )
 
 
@@ -65,6 +67,8 @@ def plain_key(key: Any, read_part: Callable[[Any], Any] = plain_value) -> Any:
         if isinstance(part, tuple | frozenset):
             parts = [read(item, depth + 1) for item in part]
             return tuple(parts) if isinstance(part, tuple) else frozenset(parts)
+        if isinstance(part, slice):
+            return slice(*(read(bound, depth + 1) for bound in (part.start, part.stop, part.step)))
         return read_part(part)
 
     return read(key, 0)

@@ -161,7 +161,7 @@ def raw_bytes(buffer: Buffer) -> Array:
     return flat.to_numpy()
 
 
-def _pieces(buffer: Buffer) -> Iterator[Buffer]:
+def pieces(buffer: Buffer) -> Iterator[Buffer]:
     """Consecutive parts that are each small enough to copy."""
     if buffer.nbytes <= CHUNK_BYTES:
         yield buffer
@@ -169,7 +169,7 @@ def _pieces(buffer: Buffer) -> Iterator[Buffer]:
     height = buffer.shape[0]
     step = CHUNK_BYTES // (buffer.nbytes // height)
     for start in range(0, height, step or 1):
-        yield from [buffer._rows(start, min(start + step, height))] if step else _pieces(buffer._row(start))
+        yield from [buffer._rows(start, min(start + step, height))] if step else pieces(buffer._row(start))
 
 
 def write_values(record: DenseRecord, write: Write) -> None:
@@ -178,5 +178,5 @@ def write_values(record: DenseRecord, write: Write) -> None:
     if (buffer.dtype, buffer.shape) != (record.dtype, record.shape):
         raise corrupt(f"a {record.dtype} tensor of shape {record.shape} turned out to be {buffer!r}")
     if buffer.nbytes:
-        for piece in _pieces(buffer):
+        for piece in pieces(buffer):
             write(raw_bytes(piece).data)

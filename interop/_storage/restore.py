@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -18,9 +19,19 @@ from interop._convert.sparse.read import read_entries
 from interop._core import Request, to
 from interop._protocol.forms import Sharded
 from interop._protocol.registry import available, backend_named, loaded_backends
+from interop._storage.forms import as_loaded
 from interop._storage.limits import Budget
 from interop._storage.records import DenseRecord, Record, SparseRecord
-from interop._storage.trees import rebuild
+from interop._storage.trees import Rebuilder
+
+
+class _Restoring(Rebuilder):
+    def __init__(self, restore_leaf: Callable[[Any], Any]) -> None:
+        super().__init__()
+        self.leaf = restore_leaf  # type: ignore[assignment, method-assign]
+
+    def close(self, node: Any, keys: Iterable[Any], items: list[Any]) -> Any:
+        return as_loaded(super().close(node, keys, items))
 
 
 class Restorer:
@@ -39,7 +50,7 @@ class Restorer:
 
     def restore(self, tree: Tree) -> Tree:
         try:
-            return rebuild(tree, self._restore_leaf)
+            return _Restoring(self._restore_leaf).run(tree)
         except InteropError as error:
             if error.plain_remedy:
                 error.plain_remedy = "To change it with interop.to, load into another framework first."

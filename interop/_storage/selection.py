@@ -11,7 +11,9 @@ from interop._base.aliases import Tree
 from interop._base.errors import InteropTypeError, InteropValueError
 from interop._base.opaque import Opaque
 from interop._storage.errors import shown
-from interop._storage.trees import Path, branches, key_text
+from interop._storage.forms import dict_like
+from interop._storage.trees import Path, branches, key_text, records_in
+from interop._trees.attributes import Attribute
 from interop._trees.containers import Items
 
 _NOTHING = object()
@@ -35,8 +37,28 @@ class Selection:
         self.stems = tuple(stems[pattern] for pattern in self.wildcards)
         self.parents = {parent for stem in stems.values() for parent in _prefixes(stem.split(".")[:-1])}
 
-    def _matching(self, name: str) -> list[str]:
-        found = [pattern for pattern, compiled in self.wildcards.items() if compiled.match(name)]
+    def _read_against(self, tree: Tree) -> dict[str, re.Pattern[str]]:
+        """A stored name such as `w[0]` means itself, as a whole pattern or as its start."""
+        starts = {pattern: _prefixes(pattern.split(".")) for pattern in self.wildcards}
+        wanted, stored = {start for found in starts.values() for start in found}, set[str]()
+
+        def look(node: Any, prefix: str) -> None:
+            for key, child in (branches(node) or {}).items():
+                if (name := prefix + key_text(key)) in wanted:
+                    stored.add(name)
+                    look(child, f"{name}.")
+
+        if wanted:
+            look(tree, "")
+        compiled = dict(self.wildcards)
+        for pattern, found in starts.items():
+            exact = next((start for start in reversed(found) if start in stored), "")
+            if (escaped := re.sub(r"[*?\[]", r"[\g<0>]", exact)) != exact:
+                compiled[pattern] = re.compile(fnmatch.translate(escaped + pattern[len(exact) :]))
+        return compiled
+
+    def _matching(self, name: str, wildcards: dict[str, re.Pattern[str]]) -> list[str]:
+        found = [pattern for pattern, compiled in wildcards.items() if compiled.match(name)]
         return [name, *found] if name in self.names else found
 
     def _may_lie_under(self, name: str) -> bool:
@@ -45,16 +67,25 @@ class Selection:
     def may_take(self, path: Path) -> bool:
         """False only if nothing at or under `path` is selected, so that a reader need not open it."""
         names = _prefixes(map(key_text, path))
-        return not names or self._may_lie_under(names[-1]) or any(map(self._matching, names))
+        return (
+            not names
+            or self._may_lie_under(names[-1])
+            or any(self._matching(n, self.wildcards) for n in names)
+        )
 
     def apply(self, tree: Tree) -> Tree:
-        unmatched, seen = set(self.patterns), list[str]()
+        unmatched, seen, wildcards = set(self.patterns), list[str](), self._read_against(tree)
 
         def select(node: Any, prefix: str) -> Any:
             kept = {}
+            riding = {}  # attributes such as a state dict's versions, which describe whatever is taken
             for key, child in (branches(node) or {}).items():
                 name = prefix + key_text(key)
-                matching = self._matching(name)
+                if type(key) is Attribute and not records_in(child) and getattr(node, "kind", "") != "record":
+                    riding[key] = child
+                    if name not in self.names and name not in self.parents:
+                        continue
+                matching = self._matching(name, wildcards)
                 unmatched.difference_update(matching)
                 if len(seen) < _SUGGESTED_FROM:
                     seen.append(name)
@@ -63,7 +94,11 @@ class Selection:
                 part = select(child, f"{name}.") if descends else _NOTHING
                 if matching or part is not _NOTHING:
                     kept[key] = child if matching else part
-            return _with_only(node, kept) if kept else _NOTHING
+            return (
+                _with_only(node, kept | {k: v for k, v in riding.items() if k not in kept})
+                if kept
+                else _NOTHING
+            )
 
         selected = select(tree, "")
         if unmatched:
@@ -81,7 +116,7 @@ def _with_only(node: Any, kept: Items) -> Any:
         return Opaque(node.name, **kept)
     if isinstance(node, list | tuple) and list(kept) == list(range(len(kept))):
         return type(node)(kept.values())
-    return kept
+    return dict_like(node, kept.items())
 
 
 def _no_match(patterns: list[str], names: list[str]) -> InteropValueError:

@@ -1,5 +1,6 @@
 """The argument `like`: fills a template tree with what was stored."""
 
+import enum
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -9,17 +10,29 @@ import numpy as np
 from interop._base.aliases import Target, Tree
 from interop._base.errors import InteropError, InteropValueError, type_name
 from interop._base.opaque import Opaque
-from interop._base.spec import Spec
+from interop._base.spec import Spec, stated_dtype
 from interop._convert.arguments import read_request, target_name
 from interop._convert.sources import describe, tensor_source
-from interop._core import Buffer, Request, to
-from interop._protocol.registry import imported_adapters
-from interop._storage.capture import is_storable, static_fields
+from interop._core import Request
+from interop._protocol.registry import backend_of, imported_adapters
+from interop._storage.asides import is_dtype, is_machinery, is_static_machinery, stand_in, static_fields
+from interop._storage.capture import is_storable
+from interop._storage.casting import cast_record, number_record
+from interop._storage.entries import can_hold, entries_for, is_collection, is_positional
 from interop._storage.errors import listed, shown
-from interop._storage.records import DenseRecord, Record, record_of
+from interop._storage.forms import CONTEXT, Form
+from interop._storage.records import DenseRecord, Record
 from interop._storage.restore import Restorer, local_bytes
-from interop._storage.trees import Path, branches, dotted, key_text, records_in
+from interop._storage.trees import Path, dotted, key_text, records_in
 from interop._trees import containers
+from interop._trees.attributes import (
+    METADATA,
+    Attribute,
+    cached_names,
+    has_room_for,
+    state_of,
+)
+from interop._trees.containers import NO_CONTEXT, Items, Opened
 from interop._trees.walk import flatten
 
 Make = Callable[[], Any]
@@ -40,13 +53,13 @@ def _tensor_template(leaf: Any) -> tuple[Spec, Any, Callable[[Any], Any] | None]
     return (describe(leaf, source), leaf, None) if source else None
 
 
-def _entries(stored: Any) -> containers.Items | None:
-    """A stored object's fields are matched like a container's, since the template brings the class."""
-    if not isinstance(stored, Opaque):
-        return branches(stored)
-    parts = [part for part in (stored.items, stored.state, stored.args) if part is not None]
-    with_tensors = list(filter(records_in, parts))
-    return branches((with_tensors or parts)[0]) if len(with_tensors) < 2 else None
+def _asked_dtype(leaf: Any, spec: Spec) -> str | None:
+    """A description states its dtype. A tensor only happens to have one, as does a traced Python number."""
+    if isinstance(leaf, Spec):
+        return stated_dtype(leaf)
+    return (
+        None if backend_of(leaf) or getattr(leaf, "weak_type", False) or tensor_source(leaf) else spec.dtype
+    )
 
 
 def _needs_nothing(template: Any) -> bool:
@@ -56,7 +69,26 @@ def _needs_nothing(template: Any) -> bool:
     )
 
 
+def _takes_attribute(template: Any, opened: Opened, name: str) -> bool:
+    """Whether it can be given an attribute that it lacks so far."""
+    is_own_kind = opened.has_attributes or type(template) in (dict, list, tuple)
+    return is_own_kind and has_room_for(template, name) and name not in state_of(template)
+
+
+def _made(template: Any, makers: dict[Any, Make]) -> Items:
+    made = {}
+    for key, maker in makers.items():
+        try:
+            made[key] = maker()
+        except InteropError as error:
+            error.path = containers.step_name(template, key) + error.path
+            raise
+    return made
+
+
 def _kind(stored: Any) -> str:
+    if type(stored) is Form:
+        return f"a {stored.kind}"
     return f"a tensor of shape {stored.shape}" if isinstance(stored, Record) else f"a {type_name(stored)}"
 
 
@@ -69,10 +101,21 @@ class Filling:
         self.taken_whole: dict[str, Any] = {}  # what the template gave no form to, by path
         self.tensors: dict[tuple[Any, ...], Any] = {}
         self.sizes: dict[Record, int] = {}  # the bytes that this process reads of each
+        self.casts: dict[tuple[Record, str], Record] = {}
+        self.survey = containers.Survey()
+        self.unfilled: list[str] = []  # the template's attributes that hold tensors, and that the file lacks
         flatten(template)  # refuses a cycle
         self.make = self._match(template, stored, ())
         if any(self.problems.values()):
             raise self._mismatch()
+
+    @property
+    def notes(self) -> list[str]:
+        if not self.unfilled:
+            return []
+        return [
+            f"The file has no value for the attributes {listed(self.unfilled)}, so they are the template's."
+        ]
 
     def _mismatch(self) -> InteropValueError:
         lists = [f"{kind}: {listed(found)}." for kind, found in self.problems.items() if found]
@@ -88,64 +131,151 @@ class Filling:
     def _misshapen(self, path: Path, stored: Any, wanted: str) -> Make:
         return self._report("Misshapen", path, f" (stored as {_kind(stored)}, and the template has {wanted})")
 
-    def _match(self, template: Any, stored: Any, path: Path) -> Make:
-        if wanted := _tensor_template(template):
-            return self._match_tensor(*wanted, stored, path)
-        if stored is None and _needs_nothing(template):
+    def _match(self, template: Any, stored: Any, path: Path, aside: bool = False) -> Make:
+        """In an attribute, a static field or a context, what is stored decides the form too."""
+        if aside and (stored is None or isinstance(stored, Opaque)) and self._is_left_out(template):
             return lambda: template
-        if not isinstance(template, Opaque) and (opened := containers.open_container(template)):
-            return self._match_container(template, opened.items, stored, path)
+        if wanted := _tensor_template(template):
+            if aside and stored is None:
+                return lambda: None
+            return self._match_tensor(*wanted, _asked_dtype(template, wanted[0]), stored, path)
+        if stored is None and not aside and _needs_nothing(template):
+            return lambda: template
+        opened = None if isinstance(template, Opaque) else containers.open_container(template)
+        if opened and not (aside and entries_for(template, opened.items, stored) is None):
+            return self._match_container(template, opened, stored, path, aside)
         if isinstance(template, _NUMBERS) and isinstance(stored, DenseRecord) and not stored.shape:
             # A count of steps starts as 0, and is an array after the first compiled step.
             is_numpy = isinstance(template, np.generic)
             return lambda: stored.fetch().to_numpy()[()] if is_numpy else stored.fetch().to_numpy().item()
-        if not isinstance(template, Opaque) and records_in(stored):
+        if not (aside or isinstance(template, Opaque)) and records_in(stored):
             return self._misshapen(path, stored, f"a {type_name(template)}")
+        if stored is not None and (isinstance(template, enum.Enum) or is_dtype(template)):
+            return self._match_named(template, stored, path)
+        return self._take(stored, path)
+
+    def _take(self, stored: Any, path: Path) -> Make:
         self.taken_whole[dotted(path)] = stored
         return partial(self.restorer.restore, stored)
 
-    def _match_container(self, template: Any, items: containers.Items, stored: Any, path: Path) -> Make:
-        entries = _entries(stored)
-        if entries is None and len(items) == 1 and not containers.is_standard(template):
-            entries = dict.fromkeys(items, stored)  # a box, such as Flax's Param, that was stored bare
-        if entries is None:
+    def _is_left_out(self, template: Any) -> bool:
+        """Whether `save` stores nothing for this part of an aside, since it is code or a link."""
+        if is_machinery(template) or is_static_machinery(template) or self.survey.is_in_loop(template):
+            return True
+        leaves = [leaf for leaf in flatten(template) if leaf is not None]
+        return bool(leaves) and all(is_machinery(leaf) or is_static_machinery(leaf) for leaf in leaves)
+
+    def _match_named(self, template: Any, stored: Any, path: Path) -> Make:
+        """The file has an enum's value or a dtype's name, and the template has the class."""
+        value = stored.args[0] if isinstance(stored, Opaque) and len(stored.args) == 1 else stored
+        if isinstance(template, enum.Enum):
+            try:
+                member = type(template)(value)
+            except (TypeError, ValueError):
+                pass
+            else:
+                return lambda: member
+        elif isinstance(value, str) and value == stand_in(template):
+            return lambda: template
+        return self._report(
+            "Misshapen", path, f" (stored as {shown(value)}, and the template has {template!r})"
+        )
+
+    def _match_container(self, template: Any, opened: Opened, stored: Any, path: Path, aside: bool) -> Make:
+        found = entries_for(template, opened.items, stored)
+        if found is None:
             return self._misshapen(path, stored, f"a {type_name(template)}")
+        entries, attributes = found
+        follows_stored = (aside or not opened.items) and can_hold(template, entries)
         unused = dict(entries)
+        makers = self._match_items(template, opened.items, unused, path, aside)
+        own = containers.attributes_of(template, opened)
+        if not is_collection(template):
+            # A pickle has the attributes among the fields, and the cached properties too.
+            attributes |= {name: unused.pop(name) for name in own if name in unused}
+            unused = {key: entry for key, entry in unused.items() if key not in cached_names(template)}
+        more = self._match_more(template, unused, path, follows_stored)
+        context = []
+        if opened.context is not NO_CONTEXT and CONTEXT.name in attributes:
+            context.append(self._match(opened.context, attributes.pop(CONTEXT.name), (*path, CONTEXT), True))
+        makers |= self._match_attributes(template, opened, own, attributes, path)
+        start = opened.items
+        if follows_stored:
+            is_keyed = not is_positional(template)
+            start = {k: v for k, v in start.items() if k in makers or (is_keyed and self._is_left_out(v))}
+        if context or follows_stored:  # a context may list the keys, in the order in which they were stored
+            start = {key: None for key in entries if key in start} | start
+
+        def make() -> Any:
+            filled = start | _made(template, makers) | more()
+            if (
+                METADATA in filled
+                and type(template) is dict
+                and "torch" not in map(backend_of, filled.values())
+            ):
+                del filled[METADATA]  # only torch reads it, and JAX would take the result for another tree
+            twin = containers.rebuild(template, filled, *(maker() for maker in context))
+            self.survey.relink(template, twin)
+            return twin
+
+        return make
+
+    def _match_more(self, template: Any, unused: Items, path: Path, follows_stored: bool) -> Make:
+        """The entries that the template lacks."""
+        if unused and (follows_stored or getattr(template, "__pydantic_extra__", None) is not None):
+            self.taken_whole |= {dotted((*path, key)): entry for key, entry in unused.items()}
+            return partial(self.restorer.restore, unused)  # in one go, so that ties among them hold
+        for key in unused:
+            self._report("Extra", (*path, key))
+        return dict
+
+    def _match_items(
+        self, template: Any, items: Items, unused: Items, path: Path, aside: bool
+    ) -> dict[Any, Make]:
+        """Takes what it matches out of `unused`."""
         # Flax and Orbax write positions as text, and name the fields of a named tuple.
-        by_text = {key_text(key): key for key in entries if key not in items}
+        by_text = {key_text(key): key for key in unused if key not in items}
         names = getattr(template, "_fields", ()) if isinstance(template, tuple) else ()
         static, makers = static_fields(template), {}
         for key, child in items.items():
             name = names[key] if names else key
             found = key if key in unused else by_text.get(key_text(name), by_text.get(key_text(key), key))
-            if found in unused and (key not in static or records_in(unused[found])):
-                makers[key] = self._match(child, unused[found], (*path, name))
+            if found in unused:
+                makers[key] = self._match(child, unused.pop(found), (*path, name), aside or key in static)
+            elif aside and (is_collection(template) or self._is_left_out(child)):
+                continue
             elif key not in static and not _needs_nothing(child):
                 self._report("Missing", (*path, name))
-            unused.pop(found, None)
-        for key in unused:
-            self._report("Extra", (*path, key))
+        return makers
 
-        def make() -> Any:
-            filled = dict(items)
-            for key, maker in makers.items():
-                try:
-                    filled[key] = maker()
-                except InteropError as error:
-                    error.path = containers.step_name(template, key) + error.path
-                    raise
-            return containers.rebuild(template, filled)
-
-        return make
+    def _match_attributes(
+        self, template: Any, opened: Opened, own: dict[str, Any], stored: dict[str, Any], path: Path
+    ) -> dict[Any, Make]:
+        makers = {}
+        for name, value in stored.items():
+            key = Attribute(name)
+            if name in own and key != METADATA:
+                makers[key] = self._match(own[name], value, (*path, key), True)
+            elif name in own or _takes_attribute(template, opened, name):
+                makers[key] = self._take(value, (*path, key))
+            elif name not in cached_names(template) and key != METADATA:
+                self._report("Extra", (*path, key))
+        for key, child in self.survey.children(template, opened).items() if own else ():
+            if type(key) is Attribute and key not in makers and not is_machinery(child):
+                self.unfilled.append(shown(dotted((*path, key))))
+        return makers
 
     def _match_tensor(
-        self, spec: Spec, target: Any, finish: Callable[[Any], Any] | None, stored: Any, path: Path
+        self,
+        spec: Spec,
+        target: Any,
+        finish: Callable[[Any], Any] | None,
+        dtype: str | None,
+        stored: Any,
+        path: Path,
     ) -> Make:
         if isinstance(stored, _NUMBERS) and not spec.shape:
-            keeps_dtype = isinstance(stored, np.generic) or np.result_type(stored, spec.dtype) != spec.dtype
-            stored = record_of(
-                Buffer.from_numpy(to(stored, "numpy", dtype=None if keeps_dtype else spec.dtype))
-            )
+            stored = number_record(stored, dtype or spec.dtype)
         if not isinstance(stored, Record) or stored.shape != spec.shape:
             return self._misshapen(path, stored, f"a tensor of shape {spec.shape}")
         if target is not None and self.asked not in (None, target_name(target)):
@@ -155,8 +285,9 @@ class Filling:
                 "Leave to out, or convert the template first.",
             )
         request = self.restorer.request_like(target, stored)
-        self.sizes[stored] = local_bytes(stored, request)
-        return partial(self._make_tensor, stored, request, finish)
+        record = self.casts.setdefault((stored, dtype), cast_record(stored, dtype)) if dtype else stored
+        self.sizes[stored] = local_bytes(record, request)
+        return partial(self._make_tensor, record, request, finish)
 
     def _make_tensor(self, record: Record, request: Request, finish: Callable[[Any], Any] | None) -> Any:
         if finish:

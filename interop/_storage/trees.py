@@ -1,12 +1,13 @@
 """Walks trees that may be cyclic, deep or built from shared parts."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from interop._base.aliases import Tree
 from interop._base.errors import MAX_DEPTH, InteropError, InteropValueError, cycle_error, depth_error
 from interop._base.opaque import Opaque
 from interop._storage.errors import corrupt, shown
+from interop._storage.forms import dict_like
 from interop._storage.records import Record
 from interop._trees.containers import PLAIN_TYPES, Items, step_name
 
@@ -56,7 +57,7 @@ class Rebuilder:
         if isinstance(node, Opaque):
             return Opaque(node.name, *items)
         if isinstance(node, dict):
-            return dict(zip(keys, items, strict=True))
+            return dict_like(node, zip(keys, items, strict=True))
         return tuple(items) if isinstance(node, tuple) else items
 
     def back_reference(self, node: Any) -> Any:
@@ -107,13 +108,6 @@ class Rebuilder:
                 "Keep bulk data in tensors.",
             )
         return self.close(node, range(len(items)) if pairs is None else pairs, items), height + 1, count
-
-
-def rebuild(tree: Tree, visit: Callable[[Any], Any]) -> Any:
-    """A tree of records, with `visit` applied to each distinct leaf that is not an atom."""
-    rebuilder = Rebuilder()
-    rebuilder.leaf = visit  # type: ignore[assignment, method-assign]
-    return rebuilder.run(tree)
 
 
 def leaves(tree: Tree, path: Path = ()) -> Iterator[tuple[Path, Any]]:

@@ -16,11 +16,11 @@ _NOT_DATA = (type, ModuleType, FunctionType, BuiltinFunctionType, MethodType, Co
 REGISTER = "Register its class with interop.register_container, or pass its tensors in a dict."
 
 
-def hidden_tensors(leaf: object) -> list[Tensor]:
-    """The tensors nearest to the surface of a leaf that is not one itself."""
+def hidden_tensors(leaf: object, owner: object = None) -> list[Tensor]:
+    """The tensors nearest to the surface of a leaf that is not one itself. `owner` is not looked into."""
     if type(leaf) in PLAIN_TYPES or backend_of(leaf):
         return []
-    found, queue, seen = [], [leaf], {id(leaf)}
+    found, queue, seen = [], [leaf], {id(leaf), id(owner)}
     for node in queue:
         if isinstance(node, _NOT_DATA):
             continue

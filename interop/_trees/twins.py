@@ -1,46 +1,45 @@
 """Rebuilds Python's own kinds of container with their type and attributes, and without their constructors."""
 
-import copy
 from collections import UserList, deque
 from collections.abc import Mapping
 from types import SimpleNamespace
 from typing import Any
 
+from interop._trees.attributes import cached_names, set_attribute, state_of
 
-def _twin(node: Any) -> Any:
+
+def _builtin_base(cls: type) -> Any:
+    return next(base for base in cls.__mro__ if base.__module__ in ("builtins", "collections"))
+
+
+def bare_twin(node: Any) -> Any:
     """A new object with the same attributes and no items. The constructor's arguments are unknown."""
-    cls: Any = type(node)
-    builtin = next(base for base in cls.__mro__ if base.__module__ in ("builtins", "collections"))
-    twin = builtin.__new__(cls)
-    _copy_attributes(node, twin)
+    base = SimpleNamespace if isinstance(node, SimpleNamespace) else _builtin_base(type(node))
+    return _with_state_of(node, base.__new__(type(node)))
+
+
+def _with_state_of(node: object, twin: Any) -> Any:
+    for name, value in state_of(node).items():
+        set_attribute(twin, name, value)
     return twin
 
 
-def _attributes(node: object) -> dict[str, Any]:
-    state: Any = object.__getstate__(node)
-    in_dict, in_slots = state if isinstance(state, tuple) else (state, {})
-    return {**(in_dict or {}), **in_slots}
-
-
-def _copy_attributes(node: object, twin: object) -> None:
-    in_dict = getattr(node, "__dict__", {})
-    for name, value in _attributes(node).items():
-        if name in in_dict:
-            vars(twin)[name] = value
-        else:
-            object.__setattr__(twin, name, value)
-
-
-def rebuild_tuple(node: tuple[Any, ...], items: dict[Any, Any]) -> tuple[Any, ...]:
+def rebuild_tuple(node: tuple[Any, ...], items: dict[Any, Any]) -> Any:
     values = list(items.values())
-    if all(new is old for new, old in zip(values, node, strict=True)):
+    is_same = len(values) == len(node) and all(new is old for new, old in zip(values, node, strict=True))
+    if is_same and not hasattr(node, "__dict__"):
         return node
     try:
         twin = tuple.__new__(type(node), values)
     except TypeError:  # a struct sequence, made in C
         return type(node)(values)
-    _copy_attributes(node, twin)
-    return twin
+    return _with_state_of(node, twin)
+
+
+def stores_of(node: Mapping[Any, Any], items: dict[Any, Any]) -> dict[str, dict[Any, Any]]:
+    """The attributes in which a mapping that is no dict may keep its items."""
+    dicts = {name: value for name, value in state_of(node).items() if isinstance(value, dict)}
+    return {name: store for name, store in dicts.items() if store.keys() == items.keys()}
 
 
 def rebuild_mapping(node: Mapping[Any, Any], items: dict[Any, Any]) -> Any:
@@ -49,15 +48,12 @@ def rebuild_mapping(node: Mapping[Any, Any], items: dict[Any, Any]) -> Any:
     if _outgrow(node, items):
         return items
     # A shallow copy would write through to the source's own store, so that store is replaced.
-    for name, store in _attributes(node).items():
-        if (
-            isinstance(store, dict)
-            and store.keys() == items.keys()
-            and all(store[k] is node[k] for k in store)
-        ):
-            twin = _twin(node)
-            object.__setattr__(twin, name, _rebuild_dict(store, items))
-            return twin
+    for name, store in stores_of(node, dict.fromkeys(node.keys())).items():
+        if all(store[key] is node[key] for key in store):
+            twin = bare_twin(node)
+            set_attribute(twin, name, _rebuild_dict(store, items))
+            if len(twin.keys()) == len(items):  # any empty dict looks like the store of an empty mapping
+                return twin
     cls: Any = type(node)
     try:
         twin = cls(items)
@@ -75,12 +71,13 @@ def _outgrow(node: Mapping[Any, Any], items: dict[Any, Any]) -> bool:
     return hasattr(type(node), "shape") and any(
         tuple(getattr(item, "shape", ())) != tuple(getattr(node[key], "shape", ()))
         for key, item in items.items()
+        if key in node
     )
 
 
 def _rebuild_dict(node: dict[Any, Any], items: dict[Any, Any]) -> Any:
-    twin = _twin(node)
-    base: Any = next(base for base in type(node).__mro__ if base.__module__ in ("builtins", "collections"))
+    twin = bare_twin(node)
+    base = _builtin_base(type(node))
     for key, item in items.items():
         base.__setitem__(twin, key, item)
     if hasattr(base, "default_factory"):
@@ -90,27 +87,26 @@ def _rebuild_dict(node: dict[Any, Any], items: dict[Any, Any]) -> Any:
         object.__setattr__(twin, "__dict__", twin)
     elif attributes:
         # Some mappings offer each item as an attribute too.
-        vars(twin).update(
-            {key: item for key, item in items.items() if attributes.get(key, items) is node[key]}
-        )
+        mirrored = [name for name in attributes if name in items and name in node]
+        vars(twin).update({name: items[name] for name in mirrored if attributes[name] is node[name]})
     return twin
 
 
 def rebuild_list(node: list[Any], items: dict[Any, Any]) -> Any:
-    twin = _twin(node)
+    twin = bare_twin(node)
     list.extend(twin, items.values())
     return twin
 
 
 def rebuild_record(node: Any, items: dict[Any, Any]) -> Any:
-    twin = copy.copy(node) if isinstance(node, SimpleNamespace) else _twin(node)
+    twin = bare_twin(node)
     for name, item in items.items():
         object.__setattr__(twin, name, item)
     return twin
 
 
 def rebuild_sequence(node: deque[Any] | UserList[Any], items: dict[Any, Any]) -> Any:
-    twin = _twin(node)
+    twin = bare_twin(node)
     if isinstance(node, deque):
         deque.__init__(twin, items.values(), node.maxlen)
     else:
@@ -120,6 +116,10 @@ def rebuild_sequence(node: deque[Any] | UserList[Any], items: dict[Any, Any]) ->
 
 def rebuild_model(node: Any, items: dict[Any, Any]) -> Any:
     """A pydantic model, whose validators would refuse another framework's tensors."""
-    return node.model_copy(
-        update={name: item for name, item in items.items() if item is not getattr(node, name)}
+    old = dict(iter(node))
+    twin = node.model_copy(
+        update={name: item for name, item in items.items() if item is not old.get(name, items)}
     )
+    for name in cached_names(node):
+        vars(twin).pop(name, None)
+    return twin

@@ -7,25 +7,38 @@ import numpy as np
 
 from interop import _core
 from interop._base.aliases import Tensor, Tree
-from interop._base.spec import Spec
 from interop._protocol.producers import has_protocol
-from interop._protocol.registry import backend_of
 from interop._trees import containers
+from interop._trees.attributes import Attribute
+from interop._trees.containers import Slot as Slot
+from interop._trees.hidden import hidden_tensors
 
 
 class Walk(_core.Walk):
     """A subclass says what becomes of a leaf. It may also open and rebuild containers in its own way."""
 
+    survey: containers.Survey | None = None  # made when it is first needed
+
     def children(self, node: Any) -> dict[Any, Any] | None:
         """None for a leaf."""
+        return self.open(node)
+
+    def open(self, node: Any, also: Callable[[Any, Any], bool] | None = None) -> dict[Any, Any] | None:
+        """A container's items, and its attributes that hold tensors."""
         opened = containers.open_container(node)
-        return None if opened is None else opened.items
+        if opened is None or not opened.has_attributes:
+            return None if opened is None else opened.items
+        self.survey = self.survey or containers.Survey()
+        return self.survey.children(node, opened, also)
 
     def leaf(self, node: Any) -> Any:
         return node
 
     def rebuild(self, node: Any, items: dict[Any, Any]) -> Any:
-        return containers.rebuild(node, items)
+        twin = containers.rebuild(node, items)
+        if self.survey:
+            self.survey.relink(node, twin)
+        return twin
 
     def step_name(self, parent: Any, key: Any) -> str:
         return containers.step_name(parent, key)
@@ -34,9 +47,34 @@ class Walk(_core.Walk):
 class SparingWalk(Walk):
     """An object such as a configuration stays the very same one, unless it holds tensors."""
 
+    hiding: dict[int, bool] | None = None  # by the id of an attribute's value, which the survey keeps
+
     def children(self, node: Any) -> dict[Any, Any] | None:
-        items = super().children(node)
-        return items if items is None or containers.is_standard(node) or _holds_tensors(node) else None
+        items = self.open(node, self._hides_tensors)
+        return items if items is None or containers.is_standard(node) or self._holds_tensors(node) else None
+
+    def _hides_tensors(self, owner: Any, value: Any) -> bool:
+        """Such an attribute is a leaf, so that it is announced as an item would be."""
+        self.hiding = self.hiding or {}
+        if id(value) not in self.hiding:
+            self.hiding[id(value)] = not containers.is_container(value) and bool(hidden_tensors(value, owner))
+        return self.hiding[id(value)]
+
+    def _holds_tensors(self, container: Any) -> bool:
+        queue, seen = [container], {id(container)}
+        for node in queue:
+            items = self.open(node)
+            if items is None and (containers.stands_for_tensor(node) or has_protocol(node)):
+                return True
+            for child in items.values() if items else ():
+                if (
+                    type(child) not in containers.PLAIN_TYPES
+                    and not isinstance(child, np.generic)
+                    and id(child) not in seen
+                ):
+                    seen.add(id(child))
+                    queue.append(child)
+        return False
 
 
 class _LeafMap(SparingWalk):
@@ -53,35 +91,9 @@ class _Hollowing(_LeafMap):
         return containers.Opened(items, opened.rebuild)
 
 
-def _holds_tensors(container: Any) -> bool:
-    queue, seen = [container], {id(container)}
-    for node in queue:
-        opened = containers.open_container(node)
-        if opened is None and (isinstance(node, Spec | Slot) or backend_of(node) or has_protocol(node)):
-            return True
-        for child in opened.items.values() if opened else ():
-            if (
-                type(child) not in containers.PLAIN_TYPES
-                and not isinstance(child, np.generic)
-                and id(child) not in seen
-            ):
-                seen.add(id(child))
-                queue.append(child)
-    return False
-
-
 def map_leaves(visit: Callable[[Any], Any], tree: Tree, *, once: bool = False) -> Tree:
     """`tree` with `visit(leaf)` for each leaf. With `once`, an object is visited only the first time."""
     return _LeafMap(visit).run(tree, opens_builtins=True, once=once)
-
-
-class Slot:
-    """In a skeleton, stands for the leaf at an index of a flat list."""
-
-    __slots__ = ("index",)
-
-    def __init__(self, index: int) -> None:
-        self.index = index
 
 
 def take_leaves(tree: Tree, is_wanted: Callable[[Any], object]) -> tuple[list[Any], Tree, list[Any]]:
@@ -117,9 +129,15 @@ class _Listing(SparingWalk):
         """Nothing is made."""
 
 
-def flatten(tree: Tree, *, with_paths: bool = False) -> list[Any]:
+class _ItemListing(_Listing):
+    def children(self, node: Any) -> dict[Any, Any] | None:
+        found = super().children(node)
+        return found and {key: child for key, child in found.items() if type(key) is not Attribute}
+
+
+def flatten(tree: Tree, *, with_paths: bool = False, attributes: bool = True) -> list[Any]:
     """Every leaf, tensor or not, in order; or each one's path and the leaf."""
-    walk = _Listing(with_paths)
+    walk = (_Listing if attributes else _ItemListing)(with_paths)
     walk.run(tree, opens_builtins=True)
     return walk.found
 

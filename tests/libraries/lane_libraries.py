@@ -1,5 +1,8 @@
 """The real libraries' objects. This file has a lane of its own, which installs them."""
 
+import functools
+import re
+
 import dask.array
 import jax
 import jax.numpy as jnp
@@ -126,3 +129,81 @@ def test_dask_arrays_are_computed_once_and_never_lose_a_mask():
     for masked in (dask.array.ma.masked_greater(lazy, 2), lazy.map_blocks(np.ma.masked_array, meta=X[:0])):
         with pytest.raises(InteropError, match="mask"):
             to({"x": masked}, "torch")
+
+
+def again(tree, **options):
+    return interop.loads(interop.dumps(tree), **options)
+
+
+def test_a_pydantic_models_private_attributes_extras_and_cached_properties():
+    class Sample(pydantic.BaseModel, arbitrary_types_allowed=True, extra="allow"):
+        x: np.ndarray
+        _mean: object = None
+        _seen: int = 0
+
+        @functools.cached_property
+        def total(self):
+            return float(self.x.sum())
+
+    sample, fresh = Sample(x=X, more=3), Sample(x=X * 0)
+    sample._mean, sample._seen = X + 1, 7
+    assert (sample.total, fresh.total) == (10, 0)
+    assert torch.is_tensor(to(sample, "torch")._mean)
+    assert type(sample._mean) is np.ndarray
+    assert [row.total for row in interop.unstack(sample)] == [3, 7]
+    assert list(again(sample)) == ["x", "more", "_mean", "_seen"]
+    resumed = again(sample, like=fresh)
+    assert (resumed._mean.tolist(), resumed._seen, resumed.more, resumed.total) == (
+        (X + 1).tolist(),
+        7,
+        3,
+        10,
+    )
+    assert (fresh._seen, fresh.model_extra) == (0, {})
+
+
+def test_the_libraries_containers_are_saved_and_resumed():
+    from flax.core import FrozenDict
+    from flax.training.train_state import TrainState
+    from tensordict import TensorDict
+    from transformers.modeling_outputs import CausalLMOutput
+
+    def containers(x):
+        frozen = FrozenDict({"w": jnp.asarray(x)})
+        state = TrainState.create(apply_fn=len, params=frozen, tx=optax.MultiSteps(optax.sgd(0.1), 2))
+        layer = nnx.Linear(2, 2, rngs=nnx.Rngs(0))
+        layer.kernel[...] = x
+        x = torch.tensor(x)
+        return [state, layer, TensorDict({"inner": {"x": x}}, batch_size=[2]), CausalLMOutput(logits=x)]
+
+    template = containers(X * 0)
+    resumed = state, layer, table, output = again(containers(X), like=template)
+    assert list(map(type, resumed)) == list(map(type, template))
+    assert (state.tx, table.batch_size, output.loss) == (template[0].tx, (2,), None)
+    for x in (state.params["w"], layer(np.eye(2)), table["inner", "x"], output.logits, output["logits"]):
+        assert x.tolist() == X.tolist()
+
+
+def test_labelled_data_is_refused_with_a_remedy_that_keeps_it():
+    import pandas as pd
+    import polars as pl
+
+    def from_tight(stored):
+        return pd.DataFrame.from_dict(stored, orient="tight")
+
+    frame = pd.DataFrame({"a": [1, 2], "b": [0.5, 1.5]}, index=pd.date_range("2020", periods=2, name="day"))
+    labelled = xarray.DataArray(X, {"row": ["a", "b"]}, ("row", "column"), attrs={"unit": "m"})
+    for x, is_kept in [
+        (frame, lambda stored: (from_tight(stored) == frame).all(axis=None)),
+        (frame["a"], lambda stored: (from_tight(stored)["a"] == frame["a"]).all()),
+        (pd.array([1, None]), lambda stored: stored == [1, None]),
+        (pl.DataFrame({"a": [1, None]}), lambda stored: stored == {"a": [1, None]}),
+        (pl.Series("a", [1]), lambda stored: stored == {"a": [1]}),
+        (labelled, lambda stored: xarray.DataArray.from_dict(stored).identical(labelled)),
+    ]:
+        with pytest.raises(InteropError, match="would lose its") as caught:
+            interop.dumps({"x": x})
+        remedy = re.search(r"Store (.*) to keep them", str(caught.value))[1]
+        assert is_kept(again(eval(remedy, {"x": x})))
+    with pytest.raises(InteropError, match="would not come back equal"):
+        interop.dumps(pd.Timestamp(1))

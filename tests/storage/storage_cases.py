@@ -9,6 +9,7 @@ import struct
 import sys
 import tempfile
 import zipfile
+import zoneinfo
 from pathlib import Path
 
 import numpy as np
@@ -120,6 +121,7 @@ def _makes_links():
 
 
 needs_links = pytest.mark.skipif(not _makes_links(), reason="this user or system cannot make symbolic links")
+needs_zones = pytest.mark.skipif(not zoneinfo.available_timezones(), reason="this system has no time zones")
 needs_posix = pytest.mark.skipif(os.name != "posix", reason="uses POSIX's pipes, modes or limits")
 sees_mappings = pytest.mark.skipif(
     sys.platform not in ("linux", "win32"), reason="lists the process's mappings"

@@ -45,6 +45,20 @@ def test_bad_patterns_are_refused(keys, message):
         interop.loads(interop.dumps(TREE), keys=keys)
 
 
+def test_an_exact_name_wins_over_a_pattern():
+    tree = {"w[0]": {"a": A, "b": B}, "w0": {"a": C}, "x": {"*": A, "y": B}, "v0": C}
+    for keys, expected in [
+        (["w[0]"], {"w[0]": tree["w[0]"]}),
+        (["w[0].a"], {"w[0]": {"a": A}}),
+        (["w[0].[ab]"], {"w[0]": tree["w[0]"]}),
+        (["w[0].a", "w0"], {"w[0]": {"a": A}, "w0": {"a": C}}),
+        (["x.*"], {"x": {"*": A}}),
+        (["v[0]"], {"v0": C}),
+    ]:
+        assert_same_tree(interop.loads(interop.dumps(tree), keys=keys), expected)
+    assert list(interop.loads(interop.dumps({"a.w0": A, "a.w[0]": B}), keys="a.w[0]")) == ["a.w[0]"]
+
+
 def test_only_selected_records_are_warned_of():
     data = pickle.dumps({"w": A, "error": ValueError(B)})
     assert_same_tree(interop.loads(data, keys=["w"]), {"w": A})

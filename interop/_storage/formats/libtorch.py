@@ -4,6 +4,7 @@ import math
 import pickle
 import struct
 import zipfile
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -15,6 +16,8 @@ from interop._base.errors import InteropError, InteropTypeError, InteropValueErr
 from interop._core import Buffer
 from interop._storage.capture import canonical_entries
 from interop._storage.formats import torch
+from interop._storage.formats.annex import set_forms_aside
+from interop._storage.forms import CONTEXT
 from interop._storage.pickle.tensors import LAYOUT_NUMBERS, STORAGE_NAMES
 from interop._storage.records import (
     ALIGNMENT,
@@ -25,7 +28,8 @@ from interop._storage.records import (
     record_of,
     write_values,
 )
-from interop._storage.trees import dotted, leaves
+from interop._storage.trees import Path, branches, dotted, key_text
+from interop._trees.attributes import METADATA
 from interop._trees.containers import step_name
 
 _ROOT = "archive/"
@@ -237,18 +241,35 @@ read_ot = partial(torch.read, dotted_names=True)
 
 
 def write(tree: Tree, write: Write) -> None:
+    tree, extra = set_forms_aside(tree, _OWN_FORMAT)
     if isinstance(tree, Record | list | tuple):  # numbered, as by torch::save
         tree = {str(i): item for i, item in enumerate([tree] if isinstance(tree, Record) else tree)}
     if not _is_module(tree):
         raise InteropTypeError(
             "A libtorch archive holds a dict with string keys, a list or a tensor.", _OWN_FORMAT
         )
-    _write_archive(tree, write, {torch.LITERAL_NAMES: b"1"} if any("|" in name for name in tree) else {})
+    if any("|" in name for name in tree):
+        extra[torch.LITERAL_NAMES] = b"1"
+    _write_archive(tree, write, extra)
+
+
+def _flat_entries(node: Any, versions: dict[str, Any], path: Path = ()) -> Iterator[tuple[Path, Any]]:
+    """Gathers the versions of nested state dicts as torch does for a module that holds them all."""
+    children = branches(node)
+    if children is None:
+        yield path, node
+    for key, child in (children or {}).items():
+        if key == METADATA and type(child) is dict:
+            for name, version in child.items():
+                versions[".".join(filter(None, map(key_text, (*path, name))))] = version
+        elif key != CONTEXT or child is not None:
+            yield from _flat_entries(child, versions, (*path, key))
 
 
 def write_ot(tree: Tree, write: Write) -> None:
     flat: dict[str, Any] = {}
-    for path, leaf in leaves(tree):
+    versions: dict[str, Any] = {}
+    for path, leaf in _flat_entries(tree, versions):
         name = dotted(path or ("0",))
         if not isinstance(leaf, DenseRecord):
             what = "sparse tensor" if isinstance(leaf, SparseRecord) else type_name(leaf)
@@ -262,4 +283,4 @@ def write_ot(tree: Tree, write: Write) -> None:
                 "Rename it.",
             )
         flat[name.replace(".", "|")] = leaf
-    _write_archive(flat, write, {})
+    _write_archive(flat, write, set_forms_aside({METADATA: versions} if versions else {}, _OWN_FORMAT)[1])

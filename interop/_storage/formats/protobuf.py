@@ -14,6 +14,7 @@ from interop._core import Buffer, to
 from interop._storage.capture import canonical_entries, capture
 from interop._storage.errors import corrupt, shown
 from interop._storage.formats.unreadable import TEXT, known_elsewhere
+from interop._storage.forms import without_attributes
 from interop._storage.io.contents import Contents
 from interop._storage.io.sources import MemorySource
 from interop._storage.limits import read_extents
@@ -192,9 +193,8 @@ def write(tree: Tree, write: Write) -> None:
     if is_number_list(tree) or isinstance(tree, int | float | complex | np.generic):
         tree = capture(to(tree, "numpy"))
     if not isinstance(tree, Record):
-        raise InteropTypeError(
-            f"An NdArrayProto holds one tensor, and this is a {type_name(tree)}.", _OWN_FORMAT
-        )
+        kind = type_name(without_attributes(tree))
+        raise InteropTypeError(f"An NdArrayProto holds one tensor, and this is a {kind}.", _OWN_FORMAT)
     if tree.dtype not in STANDARD_DTYPES:
         raise InteropTypeError(
             f"An NdArrayProto has no dtype {tree.dtype}.", f"Cast it to float32. {_OWN_FORMAT}"

@@ -6,10 +6,12 @@ from typing import Any
 from interop._base.errors import InteropValueError
 from interop._storage.errors import corrupt, explained, shown
 from interop._storage.formats.unreadable import SPACE, known_elsewhere, not_read
+from interop._storage.forms import Form
 from interop._storage.io.contents import Contents
 from interop._storage.io.sources import Source
 from interop._storage.limits import MAX_HEADER_BYTES, read_json
-from interop._storage.trees import Path, nest
+from interop._storage.trees import Path, branches, nest
+from interop._trees.attributes import Attribute
 
 
 def _read_places(source: Source) -> dict[str, list[str]]:
@@ -40,9 +42,22 @@ def sniff(contents: Contents) -> object:
 
 
 def _entries(tree: Any, path: Path = ()) -> list[tuple[Path, Any]]:
-    if not isinstance(tree, dict):
+    if not isinstance(tree, dict) or type(tree) is Form or Attribute in map(type, path):
         return [(path, tree)]
     return [entry for key, child in tree.items() for entry in _entries(child, (*path, key))]
+
+
+def _joined(entries: list[tuple[Path, Any]]) -> list[tuple[Path, Any]]:
+    """Each shard of a state dict may have its attributes, or a part of them."""
+    items, attributes = [], dict[Path, Any]()
+    for path, value in entries:
+        if not (path and type(path[-1]) is Attribute):
+            items.append((path, value))
+        elif type(value) is dict and type(attributes.setdefault(path, {})) is dict:
+            attributes[path].update(value)
+        else:
+            attributes[path] = value
+    return [*items, *attributes.items()]
 
 
 def _has(shard: Any, key: str) -> bool:
@@ -75,7 +90,11 @@ def read(contents: Contents) -> Any:
         if not any(_has(shards[name], key) for name in names):
             raise corrupt(f"the index puts {shown(key)} in the shard {shown(names[0])}, which lacks it")
     if not all(key in shards[names[0]] for key, names in wanted.items()):
-        return nest(entry for shard in by_file.values() for entry in _entries(shard))
-    if unlisted := [key for shard in by_file.values() for key in shard if key not in places]:
+        return nest(_joined([entry for shard in by_file.values() for entry in _entries(shard)]))
+    others = [
+        ((k,), v) for shard in by_file.values() for k, v in (branches(shard) or {}).items() if k not in places
+    ]
+    attributes = {key: value for (key,), value in _joined(others) if type(key) is Attribute}
+    if unlisted := [key for (key,), _ in others if type(key) is not Attribute]:
         reading.notes.append(f"The shards also hold {shown(unlisted)}, which the index leaves out.")
-    return {key: shards[wanted[key][0]][key] if key in wanted else None for key in places}
+    return {key: shards[wanted[key][0]][key] if key in wanted else None for key in places} | attributes

@@ -8,6 +8,7 @@ from interop._base.dtypes import itemsize
 from interop._base.errors import InteropValueError
 from interop._base.opaque import Opaque
 from interop._storage.errors import corrupt, shown
+from interop._storage.formats import annex
 from interop._storage.io.archives import Archive
 from interop._storage.io.contents import Contents
 from interop._storage.io.reading import Reading
@@ -106,6 +107,9 @@ def read(contents: Contents, *, dotted_names: bool | None = None) -> Tree:
         is_flat = all(isinstance(item, Record) for item in tree.values())
         if dotted_names or (dotted_names is None and is_flat and root + LITERAL_NAMES not in archive.members):
             tree = _with_dots(tree)
+    if root + annex.MEMBER in archive.members:
+        text = archive.structure(root + annex.MEMBER)
+        tree = annex.put_forms_back(tree, text.read(0, text.size))
     if f"{root}constants.pkl" in archive.members:
         _, constants, also_used = _read_pickle(archive, f"{root}constants", order == b"big", reading)
         tree, used = _with_constants(tree, constants), used | also_used

@@ -13,6 +13,7 @@ from interop._storage.pickle.standard import interpret
 from interop._storage.plain import plain_key, plain_value
 from interop._storage.records import Record
 from interop._storage.trees import Rebuilder, branches
+from interop._trees.attributes import Attribute
 from interop._trees.containers import PLAIN_TYPES
 
 
@@ -30,6 +31,10 @@ def _are_settled(keys: Iterable[Any]) -> bool:
     except (TypeError, InteropError):
         return False
     return True
+
+
+def _is_object(node: Any) -> bool:
+    return isinstance(node, Opaque) or (isinstance(node, dict) and Attribute in map(type, node))
 
 
 class Finisher(Rebuilder):
@@ -54,7 +59,7 @@ class Finisher(Rebuilder):
     def back_reference(self, node: Any) -> Opaque:
         """Objects often point at their parents. The link is cut, since the parent is in the tree anyway."""
         cycle = [self.open[key] for key in dropwhile(lambda key: key != id(node), self.open)]
-        if not any(isinstance(step, Opaque) for step in cycle):
+        if not any(map(_is_object, cycle)):
             raise cycle_error()
         return Opaque(cycle[0].name if isinstance(cycle[0], Opaque) else f"builtins.{type_name(cycle[0])}")
 

@@ -6,6 +6,7 @@ import fractions
 import pathlib
 import re
 import uuid
+import zoneinfo
 from collections.abc import Callable
 from typing import Any
 
@@ -13,10 +14,11 @@ from interop._base.opaque import Opaque
 from interop._storage.matrices import pickled_matrix
 from interop._storage.plain import bounded_key
 from interop._storage.records import DenseRecord
+from interop._storage.standard_values import put_together
 from interop._storage.trees import records_in
 
 _LONGEST_TEXT = 4096
-_TIME_PARTS = (bytes, int, str, datetime.timedelta, datetime.timezone)
+_TIME_PARTS = (bytes, int, str, datetime.timedelta, datetime.timezone, zoneinfo.ZoneInfo)
 # Not DIA, whose entries have to be read at once, and could be shared by any number of matrices.
 _SCIPY_MATRIX = re.compile(r"scipy\.sparse\.[\w.]*\.(csr|csc|bsr|coo)_(?:matrix|array)")
 
@@ -71,6 +73,14 @@ def _fraction(*parts: Any) -> fractions.Fraction:
     return fractions.Fraction(*map(int, parts[0].split("/") if isinstance(parts[0], str) else parts))
 
 
+def _zone(found: Opaque) -> Any:
+    """It is pickled as a call of one of its class's methods."""
+    match found.args:
+        case [Opaque("builtins.getattr", [Opaque("zoneinfo.ZoneInfo"), "_unpickle"]), str(key), _]:
+            return put_together("ZoneInfo", [key])
+    return found
+
+
 def _framework_array(backend: str) -> Callable[[Opaque], Any]:
     """A tensor that was pickled as a call on a NumPy array."""
 
@@ -97,6 +107,7 @@ _READERS: dict[str, Callable[[Opaque], Any]] = {
         f"datetime.{name}": _call(getattr(datetime, name), *_TIME_PARTS)
         for name in ("date", "time", "datetime", "timedelta", "timezone")
     },
+    "operator.call": _zone,
     "decimal.Decimal": _call(decimal.Decimal, str),
     "fractions.Fraction": _call(_fraction, int, str),
     "uuid.UUID": lambda found: uuid.UUID(int=found.state["int"]),

@@ -15,10 +15,12 @@ from typing import Any
 from interop._base.errors import InteropValueError
 from interop._base.opaque import Opaque
 from interop._storage.errors import corrupt
+from interop._storage.forms import is_loadable
 from interop._storage.io.sources import Reader, Section, Source
 from interop._storage.pickle.finishing import Finisher
 from interop._storage.pickle.objects import Annotated, Global, LongBytes, NotRebuilt, Pending
 from interop._storage.plain import bounded_key
+from interop._trees.attributes import Attribute
 
 PICKLE_START = re.compile(rb"\x80[\x02-\x05]|c[\w.]+\n[\w.]+\n|\(+[dl]p\d+\n|\(*[}\]]q[\0\x01]")
 _OPCODES = {opcode.code.encode("latin-1"): opcode for opcode in pickletools.opcodes}
@@ -47,7 +49,7 @@ class Unpickler:
         persistent: Callable[[Any], Any] | None = None,
     ) -> None:
         self.source, self.allowed, self.notes, self.persistent = source, allowed, notes, persistent
-        self.attributes: list[Any] = []  # of tensors and dicts, which cannot keep them
+        self.attributes: list[Any] = []  # of tensors, which cannot keep them
         self.reader = Reader(source)
         self.stack: list[Any] = []
         self.marks: list[list[Any]] = []
@@ -81,7 +83,7 @@ class Unpickler:
         finished = finisher.run(tree)
         if count := finisher.count_left_out(self.attributes):
             self.notes.append(
-                f"Tensors that are attributes of other tensors or of dicts were not read ({count} in all). "
+                f"Tensors that are attributes of other tensors were not read ({count} in all). "
                 "Only the tool that wrote the file restores those."
             )
         return finished
@@ -227,9 +229,16 @@ class Unpickler:
         elif isinstance(target, Opaque) and target.state is None:
             target.state = state
         elif isinstance(target, dict):  # usually a state_dict's _metadata
-            self.attributes.append(state)
+            self._add_attributes(target, state)
         else:
             raise corrupt("the pickle gives state to an object that takes none")
+
+    def _add_attributes(self, target: dict[Any, Any], state: Any) -> None:
+        for name, value in list(state.items()) if isinstance(state, dict) else [(None, state)]:
+            if not is_loadable(name, "dict"):
+                self.attributes.append(value)
+            elif target.get(name, state) is not value:
+                target[Attribute(str(name))] = value
 
     def _charged(self, arguments: Any) -> Any:
         """Calls copy their arguments, so one large value used again and again would multiply."""

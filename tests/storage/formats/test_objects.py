@@ -12,10 +12,11 @@ import pickle
 import types
 import uuid
 import warnings
+import zoneinfo
 
 import numpy as np
 import pytest
-from storage_cases import assert_refused, assert_same_tree, torch_bytes, warned
+from storage_cases import assert_refused, assert_same_tree, needs_zones, torch_bytes, warned
 
 import interop
 from interop._cli import main
@@ -65,10 +66,11 @@ def test_standard_values_load_as_data(protocol):
     assert_same_tree(interop.loads(pickle.dumps(tree, protocol)), expected)
 
 
-def test_standard_values_are_stored_as_text_or_numbers():
-    stored = interop.loads(interop.dumps(VALUES[2:]))
-    assert stored[:5] == ["C:\\runs", "2020-01-02T03:04:00+02:00", "2020-01-02", "03:04:00", 86402.0]
-    assert stored[5:] == ["1.10", "1/3", str(uuid.UUID(int=5)), (1, 9, 2), (None, 3, None)]
+@PROTOCOLS
+@needs_zones
+def test_a_pickled_time_zone(protocol):
+    moment = datetime.datetime(2020, 6, 1, tzinfo=zoneinfo.ZoneInfo("Europe/Oslo"))
+    assert repr(interop.loads(pickle.dumps(moment, protocol))) == repr(moment)
 
 
 @pytest.mark.parametrize(
@@ -183,7 +185,7 @@ def test_the_commands_see_inside_records(tmp_path, capsys):
     assert "warning: " in printed.err
     assert main(["convert", str(tmp_path / "in"), str(tmp_path / "out")]) == 0
     config = {"name": f"{__name__}.Config", "args": (), "state": {"weight": W}, "items": None}
-    expected = {"config": config, "path": "a", "labels": ["x", "y"], config["name"]: 1}
+    expected = {"config": config, "path": tree["path"], "labels": ["x", "y"], config["name"]: 1}
     assert_same_tree(interop.load(tmp_path / "out"), expected)
 
 
@@ -235,7 +237,7 @@ def test_tensors_that_hang_on_other_tensors_are_announced():
 
     weight, state = torch.nn.Parameter(torch.ones(2)), collections.OrderedDict(w=torch.ones(1))
     weight.scale, state.mean = torch.ones(1), torch.ones(1)
-    loaded = warned(r"attributes.*\(2 in all\)", interop.loads, torch_bytes([weight, state]))
-    assert loaded[0].tolist() == [1, 1]
+    loaded = warned(r"attributes.*\(1 in all\)", interop.loads, torch_bytes([weight, state]))
+    assert (loaded[0].tolist(), loaded[1].mean.tolist()) == ([1, 1], [1])
     weight.scale = state.mean = state["w"]
     assert len(interop.loads(torch_bytes([weight, state]))) == 2

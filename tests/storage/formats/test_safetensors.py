@@ -118,7 +118,7 @@ BYTE, DENSE = entry("U8", [1], 0, 1), {"backend": None, "data": "a"}
         (safetensors_bytes({"a": BYTE, "b": BYTE}, b"1"), "overlap"),
         (safetensors_bytes({"a": entry("U8", [1], 1, 2)}, b"12"), "gap"),
         (safetensors_bytes({"a": BYTE}, b"12"), "account for"),
-        (described({"version": 2}), "version 2.*upgrade"),
+        (described({"version": 3}), "version 3.*upgrade"),
         (described([]), "no version"),
         (described(version_1({"tensor": 0}, DENSE)), "'a', which is missing"),
         (described(version_1([{"tensor": 0}, {"tensor": 1}], DENSE, DENSE), a=BYTE), "used twice"),

@@ -1,6 +1,7 @@
 """Paths, file objects, atomic replacement, streaming and mapping."""
 
 import contextlib
+import errno
 import gc
 import gzip
 import io
@@ -20,6 +21,7 @@ from fuzz_storage import seed_files
 from storage_cases import assert_same_tree, entry, is_mapped, needs_posix, safetensors_bytes, sees_mappings
 
 import interop
+from interop._cli import main
 from interop._storage.io import destinations
 from interop.testing.isolation import run_isolated
 from interop.testing.samples import assert_same, counting, random_bits
@@ -52,6 +54,62 @@ def test_a_wrapper_is_read_through_itself_and_not_its_descriptor(tmp_path):
         interop.save(file, TREE)
     with gzip.open(tmp_path / "x.gz") as file:
         assert_same_tree(interop.load(file), TREE)
+
+
+@pytest.fixture
+def calls(monkeypatch):
+    """The real calls in order, each with the inode that it concerns, and a file's size at the time."""
+    made = []
+
+    def record(name, status_of):
+        real = getattr(os, name)
+
+        def call(first, *rest):
+            status = status_of(first)
+            made.append((name, status.st_ino, None if stat.S_ISDIR(status.st_mode) else status.st_size))
+            return real(first, *rest)
+
+        monkeypatch.setattr(os, name, call)
+
+    record("fsync", os.fstat)
+    record("replace", os.stat)
+    return made
+
+
+def refuse(*args, **options):
+    raise OSError(errno.EIO, "Input/output error")
+
+
+@needs_posix
+@pytest.mark.parametrize("route", ["nameless", "named", "copied", "libtorch", "convert"])
+def test_the_file_is_synced_before_the_rename_and_its_folder_after(route, calls, tmp_path, monkeypatch):
+    (tmp_path / "in").write_bytes(interop.dumps(TREE))
+    path = tmp_path / "out"
+    if route == "named":
+        monkeypatch.setattr(destinations, "_open_nameless", lambda folder: None)
+    if route == "copied":
+        monkeypatch.setattr(os, "link", refuse)
+    if route == "convert":
+        assert main(["convert", str(tmp_path / "in"), str(path)]) == 0
+    else:
+        interop.save(path, TREE, format="libtorch" if route == "libtorch" else None)
+    whole = path.stat().st_ino, path.stat().st_size
+    assert calls[-3:] == [("fsync", *whole), ("replace", *whole), ("fsync", tmp_path.stat().st_ino, None)]
+
+
+@needs_posix
+def test_an_open_file_is_synced(calls, tmp_path):
+    with open(tmp_path / "x", "wb") as file:
+        interop.save(file, 1)
+        assert calls == [("fsync", os.fstat(file.fileno()).st_ino, len(interop.dumps(1)))]
+
+
+def test_a_sync_that_fails_leaves_the_old_file(tmp_path, monkeypatch):
+    interop.save(tmp_path / "x", "old")
+    monkeypatch.setattr(os, "fsync", refuse)
+    with pytest.raises(interop.InteropError, match="Input/output error"):
+        interop.save(tmp_path / "x", "new")
+    assert (interop.load(tmp_path / "x"), os.listdir(tmp_path)) == ("old", ["x"])
 
 
 class Trickle(io.RawIOBase):
