@@ -3,6 +3,7 @@
 A lane with an environment of its own tests an installed wheel from a folder outside the checkout.
 """
 
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -28,6 +29,7 @@ from lanes.common import (
     slow,
 )
 
+NEWEST_PYTHON = "3.14"
 FIVE = ("torch", "tensorflow", "paddlepaddle", "jax")
 LIBRARIES = (
     *("flax", "optax", "keras", "transformers", "torch-geometric", "tensordict"),
@@ -116,6 +118,26 @@ def sanitizers(session: nox.Session) -> None:
 def dask(session: nox.Session) -> None:
     """pack and unpack on a local cluster."""
     run_lane_file(session, "tests/storage/lane_dask.py", "dask", "distributed", "torch", "jax", *EXTRAS)
+
+
+@nox.session(venv_backend="none")
+def newest_python(session: nox.Session) -> None:
+    """The storage tests on the newest Python that our torch has wheels for, since its zipfile differs."""
+    base = (
+        shutil.which(f"python{NEWEST_PYTHON}") or conda_environment(f"python={NEWEST_PYTHON}") / "bin/python"
+    )
+    python = str(SCRATCH / session.name / "bin/python")
+    session.run(str(base), "-m", "venv", "--without-pip", str(SCRATCH / session.name))
+    install = (sys.executable, "-m", "pip", "--python", python, "install", "-q", "--no-compile", *PINS)
+    session.run(*install, *TOOLS, *EXTRAS, "Cython", "setuptools")
+    # torch is several gigabytes, so interop is built meanwhile. Optimising would take most of that build.
+    with subprocess.Popen([*install, "torch"]) as torch:
+        session.run(*install, "--no-build-isolation", "--no-deps", built("sdist"), env={"CFLAGS": "-O0"})
+    if torch.returncode:
+        session.error("torch could not be installed.")
+    with outside(session):
+        tests = ("tests/storage", "tests/cli/test_file_commands.py")
+        session.run(python, "-m", "pytest", "-q", "--backend=numpy,torch", *tests)
 
 
 @nox.session(venv_backend="none")
