@@ -83,15 +83,18 @@ class _Aside:
     is_static: bool
 
 
+def _field_names(node: Any) -> tuple[str, ...]:
+    """Of a named tuple. Another class may mean something else by `_fields`."""
+    names = tuple(getattr(node, "_fields", ())) if isinstance(node, tuple) else ()
+    return names if len({name for name in names if type(name) is str}) == len(names) == len(node) else ()
+
+
 def _stored_container(node: Any, children: Items) -> Any:
     """The plainest container that says all that is needed to give `node` back."""
     items, attributes = split(children)
     if isinstance(node, Sized) and not isinstance(node, Mapping) and list(items) == list(range(len(items))):
         kind = "deque" if isinstance(node, deque) else "tuple" if isinstance(node, tuple) else "list"
-        fields = tuple(getattr(node, "_fields", ())) if kind == "tuple" else ()
-        fields = (
-            fields if len({name for name in fields if type(name) is str}) == len(fields) == len(items) else ()
-        )
+        fields = _field_names(node)
         if attributes or fields or kind == "deque":
             return Form(kind, children, fields, node.maxlen if isinstance(node, deque) else None)
         return SEQUENCES[kind](items.values())

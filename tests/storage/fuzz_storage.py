@@ -89,6 +89,7 @@ def seed_files():
         "torch_zip.pt",
         "torch_stream.pt",
         "paddle.pdparams",
+        "version2.safetensors",
     ]
     if installed("zstandard"):
         files["zstd"] = interop.dumps(tree, compress="zstd")

@@ -107,9 +107,8 @@ def test_a_time_zone_keeps_its_rules():
     moment = dt.datetime(2020, 10, 25, 2, 30, tzinfo=zoneinfo.ZoneInfo("Europe/Oslo"), fold=1)
     loaded, zone = again([moment, moment.tzinfo])
     assert (loaded.utcoffset(), loaded, zone) == (dt.timedelta(hours=1), moment, moment.tzinfo)
-    nameless = zoneinfo.ZoneInfo.from_file(
-        io.BytesIO(b"TZif" + bytes(32) + struct.pack(">2i", 1, 4) + bytes(6) + b"UTC\0")
-    )
+    utc = b"TZif" + bytes(32) + struct.pack(">2i", 1, 4) + bytes(6) + b"UTC\0"
+    nameless = zoneinfo.ZoneInfo.from_file(io.BytesIO(utc))
     with pytest.raises(InteropError, match="made from its key"):
         interop.dumps(moment.replace(tzinfo=nameless))
     assert_refused(described({"ZoneInfo": ["Mars/Olympus"]}), "does not know.*tzdata")

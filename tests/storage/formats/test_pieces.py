@@ -3,10 +3,12 @@
 import json
 import pickle
 import warnings
+import zipfile
 
 import numpy as np
 import pytest
 from storage_cases import (
+    SAMPLES,
     assert_refused,
     assert_same_tree,
     members_of,
@@ -46,6 +48,20 @@ def test_data_that_no_tensor_uses_is_announced():
     warned("archive/data/9", interop.loads, zip_bytes(members | {"archive/data/9": bytes(4)}))
     warned("follow", interop.loads, torch_bytes(torch.ones(1), _use_new_zipfile_serialization=False) * 2)
     assert_refused(torch_bytes(torch.ones(1)) * 2, "one piece of a distributed checkpoint")
+
+
+def test_archives_in_a_row_are_recognised_whether_or_not_zipfile_reads_them(monkeypatch):
+    one, real = (SAMPLES / "torch_zip.pt").read_bytes(), zipfile.ZipFile
+    assert_refused(one * 3, "one piece of a distributed checkpoint")
+
+    def strict(file):
+        if file.seek(0, 2) > len(one):
+            raise zipfile.BadZipFile
+        return real(file)
+
+    monkeypatch.setattr(zipfile, "ZipFile", strict)
+    assert_refused(one * 3, "one piece of a distributed checkpoint")
+    assert_refused(one + one[:-1], "corrupt")
 
 
 @pytest.mark.needs("torch")
