@@ -29,7 +29,7 @@ from lanes.common import (
     slow,
 )
 
-NEWEST_PYTHON = "3.14"
+NEWEST_PYTHON = "3.15"
 FIVE = ("torch", "tensorflow", "paddlepaddle", "jax")
 LIBRARIES = (
     *("flax", "optax", "keras", "transformers", "torch-geometric", "tensordict"),
@@ -122,22 +122,17 @@ def dask(session: nox.Session) -> None:
 
 @nox.session(venv_backend="none")
 def newest_python(session: nox.Session) -> None:
-    """The storage tests on the newest Python that our torch has wheels for, since its zipfile differs."""
+    """The storage tests on the newest Python, whose zipfile and pickle differ. NumPy is the only backend."""
     base = (
         shutil.which(f"python{NEWEST_PYTHON}") or conda_environment(f"python={NEWEST_PYTHON}") / "bin/python"
     )
     python = str(SCRATCH / session.name / "bin/python")
-    session.run(str(base), "-m", "venv", "--without-pip", str(SCRATCH / session.name))
-    install = (sys.executable, "-m", "pip", "--python", python, "install", "-q", "--no-compile", *PINS)
-    session.run(*install, *TOOLS, *EXTRAS, "Cython", "setuptools")
-    # torch is several gigabytes, so interop is built meanwhile. Optimising would take most of that build.
-    with subprocess.Popen([*install, "torch"]) as torch:
-        session.run(*install, "--no-build-isolation", "--no-deps", built("sdist"), env={"CFLAGS": "-O0"})
-    if torch.returncode:
-        session.error("torch could not be installed.")
+    session.run(str(base), "-m", "venv", str(SCRATCH / session.name))
+    install = (python, "-m", "pip", "install", "-q", "--no-compile")
+    session.run(*install, built("sdist"), *TOOLS, *EXTRAS, env={"CFLAGS": "-O0"})  # which builds sooner
     with outside(session):
         tests = ("tests/storage", "tests/cli/test_file_commands.py")
-        session.run(python, "-m", "pytest", "-q", "--backend=numpy,torch", *tests)
+        session.run(python, "-m", "pytest", "-q", "--backend=numpy", *tests)
 
 
 @nox.session(venv_backend="none")
@@ -148,7 +143,7 @@ def simulated_cuda(session: nox.Session) -> None:
     session.run(*PIP, "--target", str(site), "--no-deps", "cupy-cuda13x", "cuda-pathfinder")
     env = {"PYTHONPATH": f"{ROOT / 'tests/cuda'}:{site}"}
     simulate = (sys.executable, "-m", "pytest", "-q", "-p", "simulator", "-p", "no:cacheprovider")
-    suite = [f"interop/testing/test_{name}.py" for name in ("dense", "lifetime", "errors")]
+    suite = [f"interop/testing/test_{name}.py" for name in ("dense", "lifetime", "errors", "over_time")]
     lanes = ["interop/testing/test_streams.py", *map(str, ROOT.glob("tests/cuda/lane_*.py"))]
     with session.chdir(ROOT):
         everything = "--backend=numpy,torch,jax,cupy,tensorflow,paddle"

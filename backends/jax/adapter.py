@@ -187,7 +187,7 @@ class Adapter(SparseAdapter, devices.DeviceAdapter):
 
     def commit(self, x: Tensor) -> Tensor:
         array = x.data if is_sparse(x) else x
-        if array.committed:
+        if isinstance(array, jax.core.Tracer) or array.committed:
             return x
         if self._relabel and x is array:
             return self._relabel(x)

@@ -101,7 +101,10 @@ class Rows(Walk):
 
     def leaf(self, node: Any) -> _Part:
         if source := tensor_source(node):
-            return self._tensor_part(node, source)
+            if tuple(describe(node, source).shape[:1]) == (self.length,):
+                return self._tensor_part(node, source)
+            # Only an attribute can have another first axis.
+            return _Part(lambda index, request: node if request is None else request.convert(node, source))
         if _length_as_column(node) == self.length:
             return _Part(_column_reader(node), is_cut=True)
         self.plain.append(node)
@@ -156,7 +159,9 @@ def _column_reader(column: Any) -> Reader:
 
 def _common_length(tree: Tree) -> int:
     length, first = None, ""
-    for path, leaf in flatten(tree, with_paths=True):
+    items = flatten(tree, with_paths=True, attributes=False)
+    has_tensors = any(tensor_source(leaf) for _, leaf in items)
+    for path, leaf in items if has_tensors else flatten(tree, with_paths=True):
         if source := tensor_source(leaf):
             shape = describe(leaf, source).shape
             if not shape:

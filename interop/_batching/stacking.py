@@ -25,7 +25,7 @@ from interop._convert.sparse.read import read_entries, require_zero_fill
 from interop._core import LoadedBackend, Request, allocate, find_request, join_plainly, shielded
 from interop._protocol.forms import Sparse
 from interop._protocol.registry import backend_of_type
-from interop._trees.containers import children, is_container
+from interop._trees.containers import is_container
 from interop._trees.walk import Walk, flatten
 
 _BYTES_PER_VIEW = 200  # about the least that any framework's tensor object takes
@@ -118,7 +118,7 @@ class _Joining(Walk):
         if self.kind in ("a tensor", "a plain value"):
             return None
         _require_kind(node, self.kind)
-        columns = [item if type(item) is dict else children(item) for item in node]
+        columns = [item if type(item) is dict else self.open(item) or {} for item in node]
         if len(set(map(len, columns))) == 1:
             with suppress(KeyError):
                 return {key: list(map(itemgetter(key), columns)) for key in columns[0]}

@@ -111,9 +111,10 @@ class Backend:
         """While `narrowed_dtypes` are missing, a phrase that says how to turn them on."""
         return None
 
-    def open_container(self, node: Any) -> tuple[dict[Any, Any], Callable[[dict[Any, Any]], Any]] | None:
+    def open_container(self, node: Any) -> tuple[Any, ...] | None:
         """For one of the framework's containers: its items, and a function that rebuilds it from new ones.
 
+        A third entry is a context, which `save` stores. The function may then be given one after the items.
         It is asked about all sorts of objects, so it must be quick and must not start the framework.
         """
         return None

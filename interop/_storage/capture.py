@@ -17,6 +17,7 @@ from interop._convert.external import EXTERNAL
 from interop._convert.sources import describe, guarded, source_of
 from interop._convert.sparse.order import canonicalize
 from interop._convert.sparse.read import read_entries, require_zero_fill
+from interop._convert.ties import is_value
 from interop._core import Buffer, LoadedBackend, MemoryKey
 from interop._protocol.forms import Deferred, Sparse
 from interop._storage.asides import is_machinery, is_model, is_static_machinery, stand_in, static_fields
@@ -37,6 +38,7 @@ from interop._trees.containers import (
 )
 from interop._trees.hidden import hidden_tensors
 
+_Ties = dict[tuple[MemoryKey, str, bool], DenseRecord]
 _LEFT_OUT = object()  # code, or a link to a container on the way here
 
 
@@ -116,7 +118,7 @@ def _stored_container(node: Any, children: Items) -> Any:
 class _Capturing(_Storing):
     def __init__(self) -> None:
         super().__init__()
-        self.ties: dict[tuple[MemoryKey, str], DenseRecord] = {}
+        self.ties: _Ties = {}
         self.walks: dict[bool, _CapturingAside] = {}
 
     @property
@@ -251,18 +253,17 @@ def recapture(records: Tree) -> Tree:
     return _Recapturing().run(records)
 
 
-def _capture_tensor(
-    x: Tensor, source: LoadedBackend, ties: dict[tuple[MemoryKey, str], DenseRecord]
-) -> Record:
-    exported = export_whole(x, source)
+def _capture_tensor(x: Tensor, source: LoadedBackend, ties: _Ties) -> Record:
+    exported, tied = export_whole(x, source), not is_value(x, source)
     if isinstance(exported, Sparse):
-        return _capture_sparse(exported, describe(x, source).layout, source.name or None)
+        layout = describe(x, source).layout
+        return dataclasses.replace(_capture_sparse(exported, layout, source.name or None), tied=tied)
     record = _capture_dense(x, source, exported)
-    return (
-        ties.setdefault((MemoryKey(exported), source.name), record)
-        if isinstance(exported, Buffer)
-        else record
-    )
+    record.tied = tied
+    # Two variables can read one immutable buffer, and are still two states.
+    if not isinstance(exported, Buffer) or (tied and exported._is_value()):
+        return record
+    return ties.setdefault((MemoryKey(exported), source.name, tied), record)
 
 
 def _require_rank(shape: tuple[int, ...]) -> None:

@@ -70,6 +70,7 @@ def _cast_sparse(record: SparseRecord, dtype: str) -> SparseRecord:
 
 def _cast_dense(record: DenseRecord, dtype: str) -> DenseRecord:
     made = DenseRecord(dtype, record.shape, lambda: _checked_cast(record.fetch(), dtype), record.backend)
+    made.tied = record.tied
     if fetch_box := record.fetch_box:
         made.fetch_box = lambda box: _checked_cast(fetch_box(box), dtype)
     return made

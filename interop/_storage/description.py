@@ -4,6 +4,7 @@ import base64
 import json
 import math
 import struct
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from interop._storage.errors import corrupt, shown
 from interop._storage.forms import Form, is_loadable
 from interop._storage.limits import is_count, read_extents, read_json
 from interop._storage.plain import plain_key, plain_value
-from interop._storage.records import DenseRecord, Record, SparseRecord, raw_bytes, record_of
+from interop._storage.records import DenseRecord, Record, SparseRecord, is_value, raw_bytes, record_of
 from interop._storage.trees import Path, dotted
 from interop._trees.attributes import Attribute, split
 
@@ -67,6 +68,8 @@ class _Encoder:
                     entry |= {"by_column": record.by_column, "block": record.block}
             self.numbers[record] = len(self.tensors)
             self.tensors.append(entry)
+        elif is_value(record) != is_value(replace(record, tied=None)):
+            self.tensors[self.numbers[record]]["tied"], self.version = record.tied, 2
         return self.numbers[record]
 
     def encode(self, node: Any, path: Path | None) -> Any:
@@ -185,7 +188,9 @@ class _Decoder:
                         record.block = height, width
             case _:
                 raise corrupt(f"the description has the invalid tensor {shown(entry)}")
-        record.backend = entry["backend"]
+        record.backend, record.tied = entry["backend"], entry.get("tied")
+        if not isinstance(record.tied, bool | None):
+            raise corrupt(f"the description has the invalid tensor {shown(entry)}")
         return record
 
     def decode(self, node: Any, depth: int) -> Any:

@@ -32,7 +32,7 @@ class Packed:
 
 def _held_bytes(record: DenseRecord) -> Array:
     buffer = record.fetch()
-    return raw_bytes(buffer._pin() if buffer._is_canonical() else buffer)
+    return raw_bytes(buffer._kept() if buffer._is_canonical() else buffer)
 
 
 @shielded

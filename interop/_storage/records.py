@@ -18,6 +18,7 @@ Write = Callable[[Any], object]  # takes anything with the buffer protocol, whol
 
 ALIGNMENT = 64  # what every framework can share
 CHUNK_BYTES = 1 << 23
+_IMMUTABLE_WRITERS = ("jax", "tensorflow")
 
 
 @dataclass(eq=False, slots=True, weakref_slot=True)
@@ -29,6 +30,7 @@ class DenseRecord:
     fetch: Callable[[], Buffer]  # host memory with any strides
     backend: str | None = None
     fetch_box: Callable[[Box], Buffer] | None = None  # if a part can be read alone
+    tied: bool | None = None  # whether its appearances are one state; None leaves that to `is_value`
 
     def __post_init__(self) -> None:
         if math.prod(extent or 1 for extent in self.shape) * itemsize(self.dtype) >= 2**63:
@@ -60,6 +62,7 @@ class SparseRecord:
     by_column: bool = False
     block: tuple[int, ...] | None = None
     backend: str | None = None
+    tied: bool | None = None
 
     @property
     def dtype(self) -> str:
@@ -87,6 +90,11 @@ class SparseRecord:
 
 
 Record = DenseRecord | SparseRecord
+
+
+def is_value(record: Record) -> bool:
+    """Whether its appearances are one immutable value, and so no tie. Older files say only who wrote it."""
+    return record.backend in _IMMUTABLE_WRITERS if record.tied is None else not record.tied
 
 
 def record_of(buffer: Buffer, backend: str | None = None) -> DenseRecord:

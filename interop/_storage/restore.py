@@ -8,28 +8,26 @@ from functools import partial
 from typing import Any
 
 from interop._base.aliases import Target, Tensor, Tree
+from interop._base.devices import is_host
 from interop._base.dtypes import itemsize
 from interop._base.errors import InteropError
 from interop._base.sharding import Box, Sharding, extents
 from interop._convert.arguments import read_request
 from interop._convert.external import EXTERNAL
+from interop._convert.narrowing import narrowing_of
 from interop._convert.sharded.placement import resolve
 from interop._convert.sparse.forms import compacts_in_place
 from interop._convert.sparse.read import read_entries
-from interop._core import Request, to
-from interop._protocol.forms import Sharded
+from interop._core import Buffer, Request, to
+from interop._protocol.forms import Sharded, Sparse
 from interop._protocol.registry import available, backend_named, loaded_backends
 from interop._storage.forms import as_loaded
 from interop._storage.limits import Budget
-from interop._storage.records import DenseRecord, Record, SparseRecord
-from interop._storage.trees import Rebuilder
+from interop._storage.records import DenseRecord, Record, SparseRecord, is_value
+from interop._storage.ties import Spans, Untying
 
 
-class _Restoring(Rebuilder):
-    def __init__(self, restore_leaf: Callable[[Any], Any]) -> None:
-        super().__init__()
-        self.leaf = restore_leaf  # type: ignore[assignment, method-assign]
-
+class _Restoring(Untying):
     def close(self, node: Any, keys: Iterable[Any], items: list[Any]) -> Any:
         return as_loaded(super().close(node, keys, items))
 
@@ -47,10 +45,12 @@ class Restorer:
 
         self._request_for, self._budget, self._borrowed = request_for, Budget(), borrowed
         self._device = device
+        self._restored: set[Record] = set()
+        self._handed_over, self._exclusive = Spans(), Spans()
 
     def restore(self, tree: Tree) -> Tree:
         try:
-            return _Restoring(self._restore_leaf).run(tree)
+            return _Restoring(self._restore_leaf, self._is_separate).run(tree)
         except InteropError as error:
             if error.plain_remedy:
                 error.plain_remedy = "To change it with interop.to, load into another framework first."
@@ -69,19 +69,49 @@ class Restorer:
             self.restore_record(leaf, self._request_for(leaf.backend)) if isinstance(leaf, Record) else leaf
         )
 
-    def restore_record(self, record: Record, request: Request) -> Tensor:
+    def _is_separate(self, record: Record) -> bool:
+        return is_value(record) and self._request_for(record.backend).separates_values()
+
+    def restore_record(self, record: Record, request: Request, *, alone: bool = False) -> Tensor:
+        """A new tensor. With `alone`, it shares no memory with any other, as views of one storage would."""
+        is_repeat = record in self._restored
+        self._restored.add(record)
+        self._budget.spend(record.nbytes * is_repeat, record.nbytes * (not is_repeat))
+        take = partial(self._take, request, alone or is_repeat or request.target.is_immutable)
         if isinstance(record, DenseRecord):
-            return request.convert(
-                _local_shards(record, request) if request.placement else record.fetch(), EXTERNAL
-            )
+            fetched = _local_shards(record, request, take) if request.placement else take(record.fetch())
+            return request.convert(fetched, EXTERNAL)
         # A writer that this process has not loaded holds none of the memory.
         if self._borrowed and compacts_in_place(request.target, *loaded_backends(record.backend)):
             request = request.replace(copy=True)
-        return self._restore_sparse(record, request)
+        sparse = record.fetch()
+        parts = {name: take(getattr(sparse, name)) for name in record.parts}
+        return self._restore_sparse(record, replace(sparse, **parts), request)  # type: ignore[arg-type]
 
-    def _restore_sparse(self, record: SparseRecord, request: Request) -> Tensor:
+    def _take(self, request: Request, alone: bool, buffer: Buffer) -> Buffer:
+        """Says who may write fetched memory, and copies it if another result of this load has a claim."""
+        if buffer.readonly or not buffer.nbytes:
+            return buffer
+        target = request.target
+        if not self._borrowed:
+            buffer._as_own()
+        # Memory that is only copied from is freed, and its address is soon another tensor's.
+        if (
+            target.obstacle(buffer)
+            or narrowing_of(buffer.dtype, target)
+            or not is_host(request.device or "cpu")
+        ):
+            return buffer
+        if (self._handed_over if alone else self._exclusive).overlap(buffer):
+            return buffer._copy()
+        self._handed_over.add(buffer)
+        if alone:
+            self._exclusive.add(buffer)
+        return buffer
+
+    def _restore_sparse(self, record: SparseRecord, sparse: Sparse, request: Request) -> Tensor:
         """In its own framework it gets its own layout back, since `to` makes only COO and plain CSR."""
-        sparse, target = record.fetch(), request.target
+        target = request.target
         held, at_home = target.capabilities.sparse, target.name == record.backend
         device = request.device if request.commit else None
         convert = partial(to, target=target.name, device=device, copy=request.copy)
@@ -120,10 +150,10 @@ def local_bytes(record: Record, request: Request) -> int:
     )
 
 
-def _local_shards(record: DenseRecord, request: Request) -> Sharded:
+def _local_shards(record: DenseRecord, request: Request, take: Callable[[Buffer], Buffer]) -> Sharded:
     sharding, boxes = _local_boxes(record, request)
     distinct = list(dict.fromkeys(boxes))
-    shards = dict(zip(distinct, record.fetch_boxes(distinct), strict=True))
+    shards = dict(zip(distinct, map(take, record.fetch_boxes(distinct)), strict=True))
     return Sharded(record.shape, record.dtype, sharding, [shards[box] for box in boxes])
 
 

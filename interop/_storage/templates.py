@@ -13,7 +13,6 @@ from interop._base.opaque import Opaque
 from interop._base.spec import Spec, stated_dtype
 from interop._convert.arguments import read_request, target_name
 from interop._convert.sources import describe, tensor_source
-from interop._core import Request
 from interop._protocol.registry import backend_of, imported_adapters
 from interop._storage.asides import is_dtype, is_machinery, is_static_machinery, stand_in, static_fields
 from interop._storage.capture import is_storable
@@ -23,6 +22,7 @@ from interop._storage.errors import listed, shown
 from interop._storage.forms import CONTEXT, Form
 from interop._storage.records import DenseRecord, Record
 from interop._storage.restore import Restorer, local_bytes
+from interop._storage.template_ties import TemplateTensors
 from interop._storage.trees import Path, dotted, key_text, records_in
 from interop._trees import containers
 from interop._trees.attributes import (
@@ -99,7 +99,7 @@ class Filling:
         self.restorer, self.asked = restorer, None if to is None else read_request(to).target.name
         self.problems: dict[str, list[str]] = {"Missing": [], "Extra": [], "Misshapen": []}
         self.taken_whole: dict[str, Any] = {}  # what the template gave no form to, by path
-        self.tensors: dict[tuple[Any, ...], Any] = {}
+        self.tensors = TemplateTensors(restorer)
         self.sizes: dict[Record, int] = {}  # the bytes that this process reads of each
         self.casts: dict[tuple[Record, str], Record] = {}
         self.survey = containers.Survey()
@@ -287,18 +287,6 @@ class Filling:
         request = self.restorer.request_like(target, stored)
         record = self.casts.setdefault((stored, dtype), cast_record(stored, dtype)) if dtype else stored
         self.sizes[stored] = local_bytes(record, request)
-        return partial(self._make_tensor, record, request, finish)
-
-    def _make_tensor(self, record: Record, request: Request, finish: Callable[[Any], Any] | None) -> Any:
         if finish:
-            return finish(self.restorer.restore_record(record, request))
-        place = (
-            record,
-            request.placement,
-            request.target,
-            request.device or "cpu",
-            request.commit and request.target.commits,
-        )
-        if place not in self.tensors:  # so that ties hold
-            self.tensors[place] = self.restorer.restore_record(record, request)
-        return self.tensors[place]
+            return lambda: finish(self.restorer.restore_record(record, request))
+        return partial(self.tensors.make, record, request, target)

@@ -71,8 +71,8 @@ def register_container(
     >>> class Box:
     ...     def __init__(self, content): self.content = content
     >>> register_container(Box, lambda box: ({"content": box.content}, None), lambda items, _: Box(**items))
-    >>> interop.to(Box(np.ones(2)), "numpy", dtype="int8").content
-    array([1, 1], dtype=int8)
+    >>> interop.to(Box(np.ones(2)), "numpy", dtype="float32").content
+    array([1., 1.], dtype=float32)
     """
     if not (isinstance(cls, type) and callable(flatten) and callable(unflatten)):
         raise InteropTypeError("register_container takes a class and two functions.", "Pass the class first.")

@@ -81,7 +81,7 @@ def test_mixed_columns(frame):
     x = frame({"a": [0.5, None], "b": [True, False], "c": [2**53, 2]})
     assert_same(to({"x": x}, "numpy")["x"], np.array([[0.5, 1, 2**53], [np.nan, 0, 2]]))
     ids = frame({"score": [0.5, 1.5], "id": [2**53 + 1, 2]})
-    for call in (lambda x: to(x, "numpy"), interop.dumps, interop.unstack, lambda x: interop.stack([x])):
+    for call in (lambda x: to(x, "numpy"), interop.unstack, lambda x: interop.stack([x])):
         with pytest.raises(InteropError, match="column 'id' holds 9007199254740993"):
             call(ids)
     assert to(ids, "numpy", dtype="int64").tolist() == [[0, 2**53 + 1], [1, 2]]

@@ -101,6 +101,49 @@ def test_tied_weights_stay_tied_although_they_are_read_only(kit):
     assert are_tied(kit, *to([wide, wide[:]], kit.name, dtype="float16"))
 
 
+@writing
+@pytest.mark.needs("jax")
+@pytest.mark.parametrize("options", [{}, {"mmap": True}])
+@pytest.mark.parametrize("format", [None, "libtorch"])
+def test_a_stored_value_is_no_tie_however_it_is_read(kit, tmp_path, format, options):
+    import jax.numpy as jnp
+
+    interop.save(tmp_path / "x", dict.fromkeys("ab", jnp.ones(16)), format=format)
+    assert not are_tied(kit, *interop.load(tmp_path / "x", to=kit.name, **options).values())
+    like = dict.fromkeys("ab", interop.Spec(kit.name, shape=(16,)))
+    assert not are_tied(kit, *interop.load(tmp_path / "x", like=like, **options).values())
+
+
+@writing
+@pytest.mark.parametrize("mmap", [False, True])
+def test_the_templates_ties_decide(kit, tmp_path, mmap):
+    def load(stored, like):
+        interop.save(tmp_path / str(id(stored)), stored)
+        return interop.load(tmp_path / str(id(stored)), like=like, mmap=mmap)
+
+    ones, first, second = np.ones(16, "f4"), kit.make(np.zeros(16, "f4")), kit.make(np.zeros(16, "f4"))
+    assert not are_tied(kit, *load([ones, ones], [first, second]))
+    assert are_tied(kit, *load([ones, ones], [first, first[:]]))
+    assert are_tied(kit, *load([ones, ones.copy()], [first, first]))
+    assert are_tied(kit, *load([ones, ones], [interop.spec(first), interop.spec(second)]))
+    with pytest.raises(InteropError, match=r"x\[1\]: like= has one tensor here"):
+        load([ones, ones * 2], [first, first])
+
+
+@pytest.mark.needs("torch", "jax")
+@pytest.mark.parametrize("order", [("torch", "jax"), ("jax", "torch"), ("torch", "torch")])
+def test_views_of_one_stored_storage_are_kept_apart_by_a_template(tmp_path, order):
+    import torch
+
+    whole = torch.ones(32)
+    torch.save([whole, whole[16:]], tmp_path / "x.pt")
+    first, second = interop.load(tmp_path / "x.pt")
+    assert second.data_ptr() == first[16:].data_ptr()
+    loaded = interop.load(tmp_path / "x.pt", like=list(map(to, (whole.clone(), whole[16:].clone()), order)))
+    loaded.pop(order.index("torch")).zero_()
+    assert loaded[0].all()
+
+
 def test_repeats_that_stand_for_too_many_copies_are_refused():
     constant, variable = [np.frombuffer(bytes(8))], [np.zeros(1)]
     for _ in range(60):

@@ -94,6 +94,14 @@ def test_attributes_are_stored_and_restored(make):
     assert (template.extra is X, stale) == (True, {"history": [0], "gone": 1})
 
 
+@KINDS
+def test_an_attribute_with_another_first_axis_is_repeated_whole(make):
+    source = given(make(X), extra=X.sum(0), other=np.array(3.0))
+    for part in (*interop.unstack(source), *interop.batches({"a": source}, 2, to="numpy")):
+        part = part["a"] if type(part) is dict else part
+        assert (part.extra.tolist(), part.other.tolist()) == ([9, 12], 3)
+
+
 def family(count, x=X):
     parent = Record([Record(x + index) for index in range(count)])
     for child in parent.x:

@@ -122,10 +122,11 @@ def test_plain_leaves_pass_through(dtype):
     assert (to([], "numpy"), to({}, "numpy"), to((1, 2), "numpy")) == ([], {}, (1, 2))
 
 
-def test_only_a_floating_dtype_is_selective():
+def test_a_dtype_is_selective():
     tree = [X, np.arange(2), np.ones(2, bool), np.ones(2, complex)]
     assert [leaf.dtype.name for leaf in halved(tree)] == ["float16", "int64", "bool", "complex128"]
-    assert {leaf.dtype.name for leaf in to(tree, "numpy", dtype="int8")} == {"int8"}
+    integers = to(tree, "numpy", dtype="int8")
+    assert [leaf.dtype.name for leaf in integers] == ["float32", "int8", "bool", "complex128"]
 
 
 def test_ties_follow_memory():

@@ -28,6 +28,7 @@ from interop._storage.records import (
     record_of,
     write_values,
 )
+from interop._storage.ties import untied
 from interop._storage.trees import Path, branches, dotted, key_text
 from interop._trees.attributes import METADATA
 from interop._trees.containers import step_name
@@ -241,7 +242,7 @@ read_ot = partial(torch.read, dotted_names=True)
 
 
 def write(tree: Tree, write: Write) -> None:
-    tree, extra = set_forms_aside(tree, _OWN_FORMAT)
+    tree, extra = set_forms_aside(untied(tree), _OWN_FORMAT)
     if isinstance(tree, Record | list | tuple):  # numbered, as by torch::save
         tree = {str(i): item for i, item in enumerate([tree] if isinstance(tree, Record) else tree)}
     if not _is_module(tree):
@@ -269,7 +270,7 @@ def _flat_entries(node: Any, versions: dict[str, Any], path: Path = ()) -> Itera
 def write_ot(tree: Tree, write: Write) -> None:
     flat: dict[str, Any] = {}
     versions: dict[str, Any] = {}
-    for path, leaf in _flat_entries(tree, versions):
+    for path, leaf in _flat_entries(untied(tree), versions):
         name = dotted(path or ("0",))
         if not isinstance(leaf, DenseRecord):
             what = "sparse tensor" if isinstance(leaf, SparseRecord) else type_name(leaf)

@@ -52,6 +52,13 @@ class NativeKit(Kit):
             x.fill(0)
         return True
 
+    def later_writes(self) -> Operations:
+        def subtract(x: Any) -> None:
+            with x.device:
+                x[...] = self.make(self.read(x) - 1, self.device(x))
+
+        return {"an assignment": subtract}
+
     def _late(self, x: Any) -> Any:
         with x.device:
             late = cupy.zeros_like(x)
