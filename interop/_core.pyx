@@ -32,6 +32,7 @@ include "_native/fences.pxi"
 include "_native/shield.pxi"
 include "_native/walk.pxi"
 include "_native/rows.pxi"
+include "_native/gather.pxi"
 include "_native/indices.pxi"
 include "_native/sparse.pxi"
 

@@ -23,25 +23,21 @@ _WHOLE = slice(None)
 Borrow = Callable[[Any, Any], Buffer]
 
 
-def _anchor_of(storage: Any) -> Any:
-    noted = storage.__dict__.get("_interop_anchor")
-    holder = None if noted is None else noted()
-    return holder if holder is not None and _address_of(holder) == _address_of(storage) else None
-
-
 def anchor(storage: Any) -> Any:
     """A second storage that takes over the allocation, of which the first then has a slice.
 
     The address stays, so writes are still shared. `share_memory_` now drops only the slice, and `resize_`
     raises. The live storage is swapped once, so no other thread ever finds it empty.
     """
-    holder = _anchor_of(storage)
+    noted, start = storage.__dict__.get("_interop_anchor"), _address_of(storage)
+    holder = noted[0]() if noted is not None and noted[1] == start else None
     if holder is None:
         holder = _slice_of(storage, _WHOLE)
         spare = _slice_of(holder, _WHOLE)
         _swap(storage, spare)
         _swap(holder, spare)
-        storage._interop_anchor = ref(holder)  # weak, or it would outlast a move to shared memory
+        # Weak, or the old memory would outlast a move to shared memory.
+        storage._interop_anchor = ref(holder), start, start + _size_of(storage)
     return holder
 
 
@@ -66,6 +62,11 @@ def freed_error() -> InteropBufferError:
 def export_host(x: Any, borrow: Borrow, can_anchor: bool) -> Buffer:
     """The storage is what is held, since `x.data = ...` and module.double() give x another one."""
     storage = _storage_of(x)
+    noted = storage.__dict__.get("_interop_anchor")
+    if noted is not None and (holder := noted[0]()) is not None:
+        buffer = borrow(x, holder)
+        if noted[1] <= buffer.address < noted[2]:  # or else it has moved since
+            return buffer
     is_resizable = _is_resizable(storage)
     if is_resizable:
         # Asked first, since this also gives a copy-on-write tensor its own memory.
@@ -73,8 +74,6 @@ def export_host(x: Any, borrow: Borrow, can_anchor: bool) -> Buffer:
         buffer = borrow(x, storage)
         if buffer.end_address > end and buffer.nbytes:
             raise freed_error()
-    elif (holder := _anchor_of(storage)) is not None:
-        return borrow(x, holder)
     else:
         buffer = borrow(x, storage)
         if _is_shared(storage):  # it has moved already, and a slice of it would not count as shared

@@ -9,7 +9,6 @@ from interop._base import memory
 from interop._base.aliases import Target, Tensor, Tree
 from interop._base.errors import InteropTypeError, InteropValueError, type_name
 from interop._base.spec import Spec
-from interop._batching.gathering import Gathered, joined_in_place
 from interop._batching.rows import Rows, as_fields
 from interop._batching.tensor_rows import home_of, home_request
 from interop._convert.dense import import_private
@@ -22,7 +21,16 @@ from interop._convert.sources import guarded, tensor_source, whole_source
 from interop._convert.sparse.entries import as_own, new_array, new_axes
 from interop._convert.sparse.forms import index_form
 from interop._convert.sparse.read import read_entries, require_zero_fill
-from interop._core import LoadedBackend, Request, allocate, find_request, join_plainly, shielded
+from interop._core import (
+    Gathered,
+    LoadedBackend,
+    Request,
+    allocate,
+    find_request,
+    join_plainly,
+    joined_in_place,
+    shielded,
+)
 from interop._protocol.forms import Sparse
 from interop._protocol.registry import backend_of_type
 from interop._trees.containers import is_container
@@ -133,9 +141,9 @@ class _Joining(Walk):
         request = (_home(node[0]) if self.keep_own else None) or self.target
         if (block := joined_in_place(node)) is not None:
             return request.convert(block, EXTERNAL)
-        node = [item.values if type(item) is Gathered else item for item in node]
         if (joined := join_plainly(node, request)) is not None:
             return joined
+        node = [item.values if type(item) is Gathered else item for item in node]
         _require_kind(node, self.kind)
         return guarded(node[0], request.target.name, lambda: _join_tensors(node, request))
 

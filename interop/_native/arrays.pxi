@@ -26,8 +26,7 @@ cdef int follow_bases(Buffer buffer, holder) except -1:
             continue
         is_writable |= cnp.PyArray_ISWRITEABLE(holder)  # as an unpickled array is, over bytes
         if cnp.PyArray_BASE(holder) == NULL:
-            # With a weak reference to it, NumPy refuses to resize an array even under refcheck=False.
-            buffer.guard = PyWeakref_NewRef(holder, None)
+            buffer.resizable = <PyObject*>holder
             return 0
         holder = <object>cnp.PyArray_BASE(holder)
     if type(holder) is Buffer:

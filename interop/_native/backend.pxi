@@ -91,7 +91,7 @@ cdef class LoadedBackend:
         self.writes_anywhere = ("writable", "flagged", "immutable").index(declared.memory) == 0
         self.is_immutable = declared.memory == "immutable"
         self.own_calls = adapter.own_calls()
-        self.in_graph = self.own_calls.in_graph
+        self.in_graph = None if self.own_calls._has_no_graph() else self.own_calls.in_graph
         self.requires_grad = None if self.is_immutable else self.own_calls.requires_grad
         self.exact_booleans, self.unique_addresses = declared.exact_booleans, declared.unique_addresses
         self.reuses_imports = declared.reuses_device_imports
@@ -127,6 +127,9 @@ cdef class LoadedBackend:
         if buffer is not None:
             self.name_writer(buffer, x)
         return buffer
+
+    cdef inline bint has_in_graph(self, tensors) except -1:
+        return self.in_graph is not None and self.in_graph(tensors)
 
     cdef inline int name_writer(self, Buffer buffer, x) except -1:
         if buffer._copied:

@@ -32,7 +32,8 @@ cdef class Buffer:
     cdef bint exact_booleans  # every byte is known to be 0 or 1
     cdef bint handed_over  # to an adapter, whose capabilities allow for read-only memory
     cdef object owner
-    cdef object guard  # stops the owner from moving the memory; it is safe to drop under any lock
+    cdef PyObject* resizable  # the NumPy array that has the memory, until it is pinned; `owner` keeps it alive
+    cdef object guard  # a weak reference, for which NumPy refuses to resize that array even under refcheck=False
     cdef DLLegacy* legacy
     cdef DLVersioned* versioned
     cdef int release_mode
@@ -129,6 +130,7 @@ cdef class Buffer:
     def _as_own(self):
         """Says that we made this memory and have given it to no one, so that any target can be handed it."""
         self.writer, self.readonly, self.movable, self.on_share = INTEROP, False, False, None
+        self.resizable = NULL
         return self
 
     def _as_lent(self):
@@ -161,6 +163,8 @@ cdef class Buffer:
         """Stops the source from moving or freeing this memory. Whoever holds it past a call does this first."""
         with cython.critical_section(self):
             hook, self.on_share = self.on_share, None
+            if self.resizable != NULL:
+                self.guard, self.resizable = PyWeakref_NewRef(<object>self.resizable, None), NULL
         if hook is not None and (kept := hook()) is not None:
             with cython.critical_section(self):
                 self.owner = (self.owner, kept)
@@ -173,7 +177,7 @@ cdef class Buffer:
     cdef inline void inherit_hazards(self, Buffer under) noexcept:
         """For memory that has passed through other hands, which is why it is never taken for our own."""
         self.writer = ANYONE if under.writer == INTEROP else under.writer
-        self.movable, self.on_share = under.movable, under.pending_hook()
+        self.movable, self.resizable, self.on_share = under.movable, under.resizable, under.pending_hook()
 
     cdef inline object pending_hook(self):
         with cython.critical_section(self):
@@ -297,7 +301,7 @@ cdef class Buffer:
         other.place, other.swapped, other.readonly = self.place, self.swapped, self.readonly
         other.owner, other.on_share, other.release_mode = self, self.pending_hook(), self.release_mode
         other.exact_booleans, other.handed_over, other._stream = self.exact_booleans, self.handed_over, self._stream
-        other.writer, other.movable = self.writer, self.movable
+        other.writer, other.movable, other.resizable = self.writer, self.movable, self.resizable
         return other
 
     cdef Buffer alias(self):

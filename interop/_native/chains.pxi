@@ -56,5 +56,6 @@ cdef inline int shorten_chain(Buffer buffer, source) except -1:
     finally:
         leave_guard(&result_guards[slot])
     drop_owner(buffer)
-    buffer.owner, buffer.is_link, buffer.on_share = owner, True, None  # which is pinned already
+    buffer.owner, buffer.is_link = owner, True
+    buffer.on_share, buffer.resizable = None, NULL  # the first owner is pinned already
     return 0

@@ -132,9 +132,11 @@ cdef class Request:
         else:
             # The planner returns some tensors as they are, and leaves others to the framework's own calls.
             is_new = self.copy is True or self.number >= 0
-            exported = source.export_quickly(x) if is_new and not source.in_graph((x,)) else None
+            exported = source.read_quickly(x) if is_new and not source.has_in_graph((x,)) else None
             if exported is None or not self.is_ours_to_make((<Buffer>exported).number):
                 return upcalls().run_plan(x, source, self, None)
+            if source.is_immutable:  # which is all that a copy needs to know
+                source.name_writer(<Buffer>exported, x)
         result = self.deliver(x, <Buffer>exported) if type(exported) is Buffer else None
         return upcalls().run_plan(x, source, self, exported) if result is None else result
 

@@ -9,9 +9,10 @@ def join_plainly(list items not None, Request request not None):
     if type(items[0]) in (bool, int, float):
         joined = buffer_of_numbers(items)
         return None if joined is None else request.adopt(items[0], joined, joined.number)
-    own = [tensor for tensor in items if backends_by_type.get(type(tensor)) is request.target]
-    if own and request.target.in_graph(own):
-        return None
+    if request.target.in_graph is not None:
+        own = [tensor for tensor in items if backends_by_type.get(type(tensor)) is request.target]
+        if own and request.target.in_graph(own):
+            return None
     for index in range(count):
         tensor = items[index]
         source = backends_by_type.get(type(tensor))

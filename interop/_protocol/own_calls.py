@@ -23,6 +23,9 @@ class OwnCalls:
         """Whether the framework may record or trace what is done to any of these. It must be quick."""
         return self.requires_grad is not None and any(map(self.requires_grad, tensors))
 
+    def _has_no_graph(self) -> bool:
+        return self.requires_grad is None and type(self).in_graph is OwnCalls.in_graph
+
     def can_cast(self, source: str, result: str) -> bool:
         """Whether `copy` has a kernel for this cast to a float of 16 bits or fewer."""
         return False

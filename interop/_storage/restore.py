@@ -14,7 +14,6 @@ from interop._base.errors import InteropError
 from interop._base.sharding import Box, Sharding, extents
 from interop._convert.arguments import read_request
 from interop._convert.external import EXTERNAL
-from interop._convert.narrowing import narrowing_of
 from interop._convert.sharded.placement import resolve
 from interop._convert.sparse.forms import compacts_in_place
 from interop._convert.sparse.read import read_entries
@@ -45,7 +44,7 @@ class Restorer:
 
         self._request_for, self._budget, self._borrowed = request_for, Budget(), borrowed
         self._device = device
-        self._restored: set[Record] = set()
+        self._restored, self._repeated = set[Record](), set[Record]()
         self._handed_over, self._exclusive = Spans(), Spans()
 
     def restore(self, tree: Tree) -> Tree:
@@ -76,7 +75,8 @@ class Restorer:
         """A new tensor. With `alone`, it shares no memory with any other, as views of one storage would."""
         is_repeat = record in self._restored
         self._restored.add(record)
-        self._budget.spend(record.nbytes * is_repeat, record.nbytes * (not is_repeat))
+        if is_repeat:
+            self._spend_on_repeat(record)
         take = partial(self._take, request, alone or is_repeat or request.target.is_immutable)
         if isinstance(record, DenseRecord):
             fetched = _local_shards(record, request, take) if request.placement else take(record.fetch())
@@ -88,19 +88,17 @@ class Restorer:
         parts = {name: take(getattr(sparse, name)) for name in record.parts}
         return self._restore_sparse(record, replace(sparse, **parts), request)  # type: ignore[arg-type]
 
+    def _spend_on_repeat(self, record: Record) -> None:
+        self._budget.spend(record.nbytes, 0 if record in self._repeated else record.nbytes)
+        self._repeated.add(record)
+
     def _take(self, request: Request, alone: bool, buffer: Buffer) -> Buffer:
         """Says who may write fetched memory, and copies it if another result of this load has a claim."""
         if buffer.readonly or not buffer.nbytes:
             return buffer
-        target = request.target
         if not self._borrowed:
             buffer._as_own()
-        # Memory that is only copied from is freed, and its address is soon another tensor's.
-        if (
-            target.obstacle(buffer)
-            or narrowing_of(buffer.dtype, target)
-            or not is_host(request.device or "cpu")
-        ):
+        if not _may_share(request, buffer):  # it is then freed, and its address is soon another tensor's
             return buffer
         if (self._handed_over if alone else self._exclusive).overlap(buffer):
             return buffer._copy()
@@ -134,6 +132,14 @@ class Restorer:
         return (
             target.adapter.restore_layout(result, record.layout, sparse.block, spend) if at_home else result
         )
+
+
+def _may_share(request: Request, buffer: Buffer) -> bool:
+    if request.shares(buffer):
+        return True
+    device = request.device or "cpu"
+    is_plain = device == "cpu" and not request.placement and request.target.capabilities.dense
+    return not is_plain and is_host(device)
 
 
 def _local_boxes(record: DenseRecord, request: Request) -> tuple[Sharding, list[Box]]:
