@@ -6,7 +6,18 @@ import os
 import warnings
 from pathlib import Path
 
-SUITES = ("everyday", "calls", "leaves", "copies", "casts", "sparse", "gradients", "storage", "shards")
+SUITES = (
+    "everyday",
+    "calls",
+    "snapshots",
+    "leaves",
+    "copies",
+    "casts",
+    "sparse",
+    "gradients",
+    "storage",
+    "shards",
+)
 
 
 def main() -> None:

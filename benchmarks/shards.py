@@ -48,6 +48,10 @@ def _rows(nbytes: int, mesh: object) -> list[list[str]]:
 
     cases = {
         "torch to JAX": (lambda: interop.to(x, "jax").block_until_ready(), gathered_into_jax),
+        "torch to JAX, copy=False": (
+            lambda: interop.to(x, "jax", copy=False).block_until_ready(),
+            gathered_into_jax,
+        ),
         "JAX to torch": (lambda: interop.to(array, x), gathered_into_torch),
         "JAX to torch, copy=False": (lambda: interop.to(array, x, copy=False), gathered_into_torch),
     }

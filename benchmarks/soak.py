@@ -75,7 +75,7 @@ def round_trips(count: int) -> None:
         x = interop.to(np.ones(16, np.float32), "numpy", copy=True)
         alive, address, before = weakref.ref(x), x.ctypes.data, resident_bytes()
         for _ in range(count):
-            x = interop.to(interop.to(x, framework), "numpy")
+            x = interop.to(interop.to(x, framework, copy=False), "numpy")
         growth = resident_bytes() - before
         print(
             f"{count:,} round trips through {framework}: memory grew by {growth / 2**20:.1f} MiB", flush=True
