@@ -1,11 +1,8 @@
 """NumPy's .npy."""
 
 import ast
-import contextlib
 import io
 import math
-import re
-import warnings
 from collections.abc import Callable
 
 import numpy as np
@@ -14,6 +11,7 @@ from numpy.lib import format as npy
 from interop._base.aliases import Array, Tree
 from interop._base.errors import InteropTypeError, summary
 from interop._base.opaque import Opaque
+from interop._base.quiet import without_warnings
 from interop._storage.errors import corrupt
 from interop._storage.formats.torch import IN_BARE_PICKLES
 from interop._storage.io.contents import Contents
@@ -24,9 +22,6 @@ from interop._storage.records import DenseRecord, array_record
 
 _MAX_HEADER = 10_000  # NumPy's own limit
 HEADER_BYTES = _MAX_HEADER + 12
-_USUAL_HEADER = re.compile(
-    rb"{'descr': '[<>|][biufcSU]\d+', 'fortran_order': (True|False), 'shape': \([\d, ]*\), } *\n"
-)
 
 
 def read_array(
@@ -41,10 +36,7 @@ def read_array(
             2: npy.read_array_header_2_0,
             3: npy.read_array_header_2_0,
         }
-        # Other headers can cause warnings. Filtering those is not thread-safe, so it is not done for all.
-        begin = 10 if major == 1 else 12
-        is_usual = _USUAL_HEADER.fullmatch(head, begin, begin + int.from_bytes(head[8:begin], "little"))
-        with contextlib.nullcontext() if is_usual else warnings.catch_warnings(action="ignore"):
+        with without_warnings():  # NumPy's, about a header from Python 2
             shape, by_column, dtype = read_header[major](stream, _MAX_HEADER)
     except Exception as error:
         raise corrupt(f"its .npy header is invalid ({summary(error)})") from error
@@ -52,7 +44,7 @@ def read_array(
     if dtype.hasobject:
         return read_pickle(start)
     if major == 3 and dtype.names:  # NumPy's public reader took the header's UTF-8 for Latin-1
-        dtype = npy.descr_to_dtype(ast.literal_eval(head[begin:start].decode())["descr"])
+        dtype = npy.descr_to_dtype(ast.literal_eval(head[12:start].decode())["descr"])
     if dtype.name.startswith("void") and dtype.names is None:  # as .npy records bfloat16 and float8
         raw = array_record(
             np.dtype(np.uint8),
