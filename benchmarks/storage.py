@@ -1,6 +1,7 @@
 """Saving and loading against the safetensors package, with the files in the page cache."""
 
 import itertools
+import os
 import tempfile
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -45,6 +46,8 @@ def _saves(weights: dict[str, Any], folder: Path) -> Iterator[Case]:
 
         def theirs(path: Path = folder / "theirs", tree: Any = tree, peer: Any = peer) -> None:
             peer.save_file(tree, path)
+            with path.open("rb+") as file:
+                os.fsync(file.fileno())  # as ours does
 
         yield (
             f"save {name}, then delete",

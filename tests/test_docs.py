@@ -12,7 +12,7 @@ import interop
 from interop.testing.isolation import run_isolated
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 FIVE = ("torch", "tensorflow", "paddle", "jax")
 
 RUN_PAGES = r"""

@@ -46,7 +46,7 @@ def outside(session: nox.Session) -> Iterator[None]:
     with tempfile.TemporaryDirectory() as folder:
         for name in ("tests", "docs", "examples", "benchmarks", ".github"):
             shutil.copytree(ROOT / name, Path(folder, name))
-        for name in ("conftest.py", "pyproject.toml", "README.md", "LICENSE"):
+        for name in ("conftest.py", "pyproject.toml", "README.md", "CHANGELOG.md", "LICENSE"):
             shutil.copy(ROOT / name, folder)
         with session.chdir(folder):
             yield
