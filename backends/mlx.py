@@ -45,6 +45,21 @@ class _Calls(OwnCalls):
     def rows(self, x: Tensor, index: int | slice) -> Tensor:
         return x[index]
 
+    def guarded(self, outputs: list[Tensor], inputs: Sequence[Tensor], error: Exception) -> list[Tensor]:
+        places = [index for index, y in enumerate(outputs) if mx.issubdtype(y.dtype, mx.inexact)]
+        sources = [x for x in inputs if mx.issubdtype(x.dtype, mx.inexact)]
+        if not (places and sources):
+            return outputs
+
+        def refuse(*arguments: object) -> None:
+            raise error
+
+        bridge = mx.custom_function(lambda *_: [outputs[index] for index in places])
+        bridge.vjp(refuse)
+        bridge.jvp(refuse)
+        attached = dict(zip(places, bridge(*sources), strict=True))
+        return [attached.get(index, y) for index, y in enumerate(outputs)]
+
 
 class Adapter(Backend):
     name = "mlx"

@@ -12,12 +12,13 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.experimental import io_callback
 from jax.extend.core import Primitive, Var
 from jax.interpreters import ad, batching, mlir, partial_eval
 
 from interop.backend import Gradients, InteropValueError, Spec, Tensor, host_array
 
-from . import devices
+from . import devices, programs
 from .linear import Linear
 from .traced_shards import placed_beside, type_beside, varying_alike
 
@@ -45,7 +46,7 @@ class _Site:
     @property
     def staged(self) -> Gradients.Staged:
         if self._staged is None:
-            self._staged = self.op.stage(self.inputs)
+            self._staged = self.op.stage(self.inputs, have_values=not any_traced(self.inputs))
             self.ticket_at = len(self.inputs) + len(self._staged.specs)
             for spec in self._staged.specs:
                 if -1 in spec.shape:
@@ -82,6 +83,10 @@ class _Host:
             and (base is self.site or (base.ticket_at is not None and axes[base.ticket_at] is not None))
         )
 
+    def rows(self) -> int:
+        """How many passes one run takes."""
+        return math.prod(size for size, axes in self.levels if not self.is_whole(size, axes))
+
     def run(self, arrays: Sequence[Any], device: str, batch: tuple[int, ...] = ()) -> list[Any]:
         """Every array has the leading axes `batch`."""
         if not self.levels:
@@ -104,7 +109,8 @@ class _Host:
 
 def call(op: Gradients.Operation, inputs: Sequence[Tensor], base: _Site | None = None) -> list[Tensor]:
     inputs = list(map(_as_array, inputs))
-    if not any_traced(inputs) and not (base and base.is_staged):
+    # A call on constants is staged too, since it may draw new random numbers each time.
+    if not (any_traced(inputs) or (base.is_staged if base else programs.is_staging())):
         return op.forward(inputs, [False] * len(inputs))[0]
     site = _Site(op, inputs := varying_alike(inputs), base)
     try:
@@ -146,7 +152,7 @@ def _batch(
 ) -> tuple[list[Any], list[int]]:
     size = next(x.shape[axis] for x, axis in zip(inputs, axes, strict=True) if axis is not None)
     host = replace(host, levels=((size, tuple(axes)), *host.levels))
-    host.site.staged.expect(math.prod(size for size, axes in host.levels if not host.is_whole(size, axes)))
+    host.site.staged.expect(host.rows())
     results = _call.bind(*inputs, host=host)
     return results, [0] * len(results)
 
@@ -158,7 +164,10 @@ def _push(primals: Sequence[Tensor], tangents: Sequence[Any], host: _Host) -> tu
         mapped = jax.vmap(functools.partial(_push, host=inner), (list(axes), list(axes)), axis_size=size)
         return mapped(list(primals), list(tangents))  # type: ignore[no-any-return]
     site, given = host.site, [tangent is not None for tangent in tangents]
-    run = _call.bind if site.is_staged or site.base.is_staged or any_traced(primals) else _run_now
+    is_staged = site.is_staged or site.base.is_staged or any_traced(primals)
+    if not is_staged and site.base is site and programs.is_staging():
+        site.inputs, is_staged = primals, True
+    run = _call.bind if is_staged else _run_now
     results = list(run(*primals, host=replace(host, wanted=tuple(map(max, host.wanted, given)))))
     carries = [is_inexact(y.dtype) for y in results]
     if not any(carries) or not any(given):
@@ -220,9 +229,25 @@ def _save_under_checkpoint(
     return None, equation, [True] * count, [True] * count, needed
 
 
+def _stay_in_loop(trace: Any, *tracers: Any, host: _Host) -> Any:
+    """Outside its loop, a call on a constant would draw one mask for every step."""
+    if host.site.base is host.site and programs.is_hoisting():
+        tracers = tuple(map(trace.instantiate_const, tracers))
+    return trace.default_process_primitive(_call, tracers, {"host": host})
+
+
+def _recorded_passes(equation: Any) -> tuple[_Site, int] | None:
+    if equation.primitive is not _call or type(equation.outvars[-1]).__name__ == "DropVar":
+        return None
+    host = equation.params["host"]
+    return (host.site, host.rows()) if any(host.wanted) else None
+
+
 def _lower(context: Any, *operands: Any, host: _Host) -> Any:
     """jax.pure_callback moves its arguments on XLA's threads, which hangs when it holds the only one."""
-    emit = try_emitter(Gradients.fast_path)
+    emit, may_be_random = try_emitter(Gradients.fast_path), host.site.base is host.site
+    if any(host.wanted):
+        host.site.staged.expect(programs.runs_in_program(_recorded_passes)[host.site])
     device = devices.default_name(devices.kind_of(context.module_context.platforms[0]))
     if emit and getattr(context.module_context.axis_context, "num_devices", None) == 1:
         return emit(
@@ -232,14 +257,14 @@ def _lower(context: Any, *operands: Any, host: _Host) -> Any:
             list(operands),
             context.avals_in,
             context.avals_out,
-            has_side_effect=False,
+            has_side_effect=may_be_random,  # or XLA would merge two calls, or take one out of its loop
             returns_token=False,
         )[0]
     _require_spare_thread()
 
     def call(*inputs: Any) -> Any:
         forms = [jax.ShapeDtypeStruct(*form) for form in host.forms()]
-        results = jax.pure_callback(
+        results = (io_callback if may_be_random else jax.pure_callback)(
             lambda *arrays: host.run(list(map(np.asarray, arrays)), device), forms, *inputs
         )
         return [placed_beside(inputs, result) for result in results]
@@ -271,6 +296,7 @@ _call.def_abstract_eval(_abstract)
 batching.primitive_batchers[_call] = _batch
 ad.primitive_jvps[_call] = _differentiate
 partial_eval.partial_eval_jaxpr_custom_rules[_call] = _save_under_checkpoint
+partial_eval.custom_partial_eval_rules[_call] = _stay_in_loop
 mlir.register_lowering(_call, _lower, cacheable=False)
 
 

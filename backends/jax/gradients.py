@@ -8,7 +8,6 @@ from itertools import compress
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax.interpreters import ad
 
@@ -23,13 +22,14 @@ _CHEAP_TO_COPY = 1 << 14  # elements
 
 class Primitives(Gradients):
     dense_types = (Tracer,)
+    omits_derivatives = False
 
     def __init__(self) -> None:
         try_emitter(self.fast_path)  # so that it is listed before it is needed
 
     @cached_property
     def _zero(self) -> Any:
-        return self.fast_path("symbolic cotangents", _prove_zero) or jnp.zeros
+        return self.fast_path("symbolic cotangents", _prove_zero)
 
     def vjp(
         self, fn: Callable[[Sequence[Tensor]], list[Tensor]], inputs: Sequence[Tensor], wanted: Sequence[bool]
@@ -43,8 +43,9 @@ class Primitives(Gradients):
             dependent.extend([isinstance(y, Tracer) and is_inexact(y.dtype) for y in outputs])
             return _keep(dependent, outputs), _drop(dependent, outputs)
 
-        outputs, pull, others = jax.vjp(differentiable, *_keep(wanted, inputs), has_aux=True)
-        pullback = _Pullback(pull, wanted, dependent, outputs, self._zero)
+        linearize = jax.vjp if self._zero else _transposing_vjp
+        outputs, pull, others = linearize(differentiable, *_keep(wanted, inputs), has_aux=True)
+        pullback = _Pullback(pull, wanted, dependent, outputs, self._zero or (lambda *form: None))
         pullback.find_fresh(outputs, [*inputs, *others])
         return merge(dependent, outputs, others), pullback
 
@@ -106,6 +107,18 @@ class _Pullback:
         if self.fresh:
             users = Counter(map(_address, [*computed, *others, *jax.tree.leaves(self.pull)]))
             self.fresh = {address for address in self.fresh if users[address] == 1}
+
+
+def _transposing_vjp(fn: Any, *primals: Tensor, has_aux: bool) -> Any:
+    """jax.vjp, where None stands for the cotangent of an unused output."""
+    outputs, push, others = jax.linearize(fn, *primals, has_aux=has_aux)
+    forms = [jax.typeof(x) for x in primals]
+
+    def pull(push: Any, seeds: list[Any]) -> Any:
+        used = [seed is not None for seed in seeds]
+        return jax.linear_transpose(lambda *ts: _keep(used, push(*ts)), *forms)(_keep(used, seeds))
+
+    return outputs, jax.tree_util.Partial(pull, push), others
 
 
 def _address(x: Tensor) -> int | None:

@@ -30,6 +30,17 @@ def _like(x: Any, model: Any) -> Any:
     return x.astype(jnp.int32).view(jnp.uint32) if getattr(model, "dtype", None) == jnp.uint32 else x
 
 
+def _settings(module: Any, nnx: Any) -> dict[str, Any]:
+    """The plain values among its parts' attributes, as text so that NaN equals itself."""
+    parts = ((path, part) for path, part in nnx.iter_graph(module) if isinstance(part, nnx.Module))
+    return {
+        ".".join(map(str, (*path, name))): repr(value)
+        for path, part in parts
+        for name, value in vars(part).items()
+        if isinstance(value, int | float | str)
+    }
+
+
 def open_module(module: Any) -> Gradients.Module | None:
     nnx = sys.modules.get("flax.nnx")
     if nnx is None or not isinstance(module, nnx.Module):
@@ -45,7 +56,18 @@ def open_module(module: Any) -> Gradients.Module | None:
             for tree, models, given in zip(trees, own, (params, state), strict=True)
         ]
         twin = nnx.merge(graph, *filled)
+        weights, settings = _named(nnx.state(twin, nnx.Param)), _settings(twin, nnx)
         result, after = twin(*args, **kwargs), _named(nnx.state(twin, nnx.Not(nnx.Param)))
+        changed = [
+            name for name, x in _named(nnx.state(twin, nnx.Param)).items() if x is not weights.get(name)
+        ]
+        changed += [name for name, x in _settings(twin, nnx).items() if x != settings.get(name)]
+        changed += _named(nnx.state(twin, nnx.Not((nnx.Param, nnx.Intermediate)))).keys() - state.keys()
+        if changed:
+            raise Gradients.error(
+                f"The module changed {changed[0]} during the call, and functional has no way to return that. "
+                "Keep it in an nnx.Variable that is not a Param, and make that in the constructor."
+            )
         return result, {name: jax.lax.stop_gradient(_as_numbers(after[name])) for name in state}
 
     with jax.ensure_compile_time_eval():

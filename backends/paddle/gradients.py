@@ -5,11 +5,7 @@ custom op is a chain of Paddle's own ops, whose values are swapped for ours and 
 """
 
 import functools
-import inspect
 import math
-import sys
-import threading
-import traceback
 from collections.abc import Callable, Sequence
 from itertools import compress
 from typing import Any
@@ -19,14 +15,18 @@ import paddle
 import interop
 from interop.backend import Gradients, Tensor
 
-from . import modules
-
-_GRAD_CODE = inspect.unwrap(paddle.grad).__code__
-_grad_lock = threading.RLock()
+from . import graphs, replays
+from .modules import Layers
 
 
 class Primitives(Gradients):
     compiler_module = "paddle.jit"
+    reading_methods = frozenset({"numpy", "_getitem_from_offset"})
+    module_objects = Layers()
+    checkpoint_functions = replays.CHECKPOINT_FUNCTIONS
+    checkpoint_at = staticmethod(replays.checkpoint_at)
+    random_state = staticmethod(replays.random_state)
+    set_random_state = staticmethod(replays.set_random_state)
 
     def vjp(
         self, fn: Callable[[Sequence[Tensor]], list[Tensor]], inputs: Sequence[Tensor], wanted: Sequence[bool]
@@ -40,16 +40,21 @@ class Primitives(Gradients):
             outputs = fn([x if x.stop_gradient else _writable(x) for x in inputs])
             # One root each, even if the function returns a tensor twice.
             roots = [_alias(y) if _has_gradient(y) else None for y in outputs]
+        layers = graphs.python_layers(y for y in roots if y is not None)
+        is_recomputed = any("Recompute" in name for name in layers)
+        pull = graphs.accumulated_gradients_of if is_recomputed else graphs.gradients_of
 
         def pullback(cotangents: Sequence[Tensor]) -> list[Any]:
             used = [y is not None and c is not None for y, c in zip(roots, cotangents, strict=True)]
             found = [None] * len(leaves)
             if any(used):
                 ends, seeds = list(compress(roots, used)), list(compress(cotangents, used))
-                found = _grad(ends, leaves, seeds)
+                found = pull(ends, leaves, seeds)
             gradients = (paddle.zeros_like(x) if g is None else g for x, g in zip(leaves, found, strict=True))
-            return [next(gradients) if want else None for want in wanted]
+            given = [next(gradients) if want else None for want in wanted]
+            return self.Unreached(given) if all(g is None for g in found) else given
 
+        pullback.is_single_use = bool(layers)  # type: ignore[attr-defined]
         return outputs, pullback
 
     def nested_vjp(self, fn: Any, inputs: Sequence[Tensor], wanted: Sequence[bool]) -> Any:
@@ -60,6 +65,8 @@ class Primitives(Gradients):
                 leaf.stop_gradient = False
             outputs = fn([x.clone() for x in sources])
             roots = [y.clone() if _has_gradient(y) else None for y in outputs]
+        if layers := graphs.python_layers(y for y in roots if y is not None):
+            raise NotImplementedError(f"its PyLayer {min(layers)} allows one backward pass")
 
         def pullback(cotangents: Sequence[Tensor], final: bool) -> list[Any]:
             used = [y is not None and c is not None for y, c in zip(roots, cotangents, strict=True)]
@@ -72,16 +79,12 @@ class Primitives(Gradients):
             found = [None] * len(leaves)
             if any(used):
                 with paddle.enable_grad():
-                    found = _grad(
-                        list(compress(roots, used)), leaves, list(compress(cotangents, used)), not final
-                    )
+                    pull = graphs.gradients_of if final else graphs.differentiable_gradients_of
+                    found = pull(list(compress(roots, used)), leaves, list(compress(cotangents, used)))
             gradients = (paddle.zeros_like(x) if g is None else g for x, g in zip(leaves, found, strict=True))
             return [next(gradients) if want else None for want in wanted]
 
         return outputs, pullback
-
-    def open_module(self, module: Any) -> Gradients.Module | None:
-        return modules.open_module(module)
 
     def custom_op(self, op: Gradients.Operation, inputs: Sequence[Tensor]) -> Sequence[Any]:
         if not all(isinstance(x, paddle.Tensor) for x in inputs):
@@ -103,7 +106,7 @@ class Primitives(Gradients):
                     "backward pass, which needs its old values. Pass a clone, or change it afterwards."
                 )
             if not paddle.is_grad_enabled():
-                return pullback(cotangents)
+                return pullback(cotangents, inputs=kept)
             used = [c is not None for c in cotangents]
             specs = [interop.spec(x) if want else None for x, want in zip(kept, wanted, strict=True)]
             found = iter(
@@ -150,22 +153,6 @@ def _writable(leaf: Any) -> Any:
     # Only a leaf can take the gradient of a sparse embedding. Any other node reads it as garbage.
     alias.register_hook(lambda g: g if g.is_dense() else interop.to(g, "paddle", layout="dense"))
     return alias
-
-
-def _grad(
-    outputs: list[Tensor], inputs: list[Tensor], seeds: list[Tensor], create_graph: bool = False
-) -> Any:
-    """paddle.grad keeps its state in one object for the process, and crashes if two calls overlap."""
-    with _grad_lock:
-        for frame in sys._current_frames().values():
-            if any(caller.f_code is _GRAD_CODE for caller, _ in traceback.walk_stack(frame)):
-                raise Gradients.error(
-                    "A wrapped Paddle function cannot be differentiated while another paddle.grad is "
-                    "running, as Paddle would crash. Use loss.backward() for the other gradient."
-                )
-        return paddle.grad(
-            outputs, inputs, seeds, retain_graph=True, create_graph=create_graph, allow_unused=True
-        )
 
 
 def _attach(

@@ -1,49 +1,62 @@
-"""Paddle's layers as pure functions."""
+"""Paddle's layers, for interop.functional."""
 
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import paddle
 
-from interop.backend import Gradients
+from interop.backend import Gradients, Tensor
+
+from .graphs import nodes_under
 
 
-def _holders(layer: Any) -> list[tuple[Any, Any]]:
-    """Each dict or list and key under which a tensor is kept. Recurrent layers list their weights again."""
-    found: list[tuple[Any, Any]] = []
-    for part in layer.sublayers(include_self=True):
-        for holder in vars(part).values():
-            keys = holder if isinstance(holder, dict) else range(len(holder)) if type(holder) is list else ()
-            found += [(holder, key) for key in keys if isinstance(holder[key], paddle.Tensor)]
-    return found
+class Layers(Gradients.ModuleObjects):
+    module_type, tensor_type = paddle.nn.Layer, paddle.Tensor
+
+    def named(self, module: Any) -> dict[str, Tensor]:
+        found = dict(module.named_parameters()) | dict(module.named_buffers())
+        # A recurrent layer has a buffer that holds nothing.
+        return {name: x for name, x in found.items() if x._is_initialized()}
+
+    def trainable(self, module: Any) -> set[str]:
+        return {name for name, weight in module.named_parameters() if not weight.stop_gradient}
+
+    def parts(self, module: Any) -> list[Any]:
+        return list(module.sublayers(include_self=True))
+
+    def is_copyable(self, part: Any) -> bool:
+        is_static = type(vars(part).get("forward")).__name__.endswith("StaticFunction")
+        return not (is_static or isinstance(part, paddle.jit.TranslatedLayer))
+
+    def has_gradient(self, x: Tensor) -> bool:
+        return not x.stop_gradient
+
+    def detached(self, x: Tensor) -> Tensor:
+        return x.detach()
+
+    def clone(self, x: Tensor) -> Tensor:
+        return x.clone() if _has_values(x) else x
+
+    def checksums(self, tensors: Sequence[Tensor]) -> list[Any] | None:
+        return [repr(_total(x.detach()).item()) if _has_values(x) else None for x in tensors]
+
+    def reached(
+        self, outputs: Sequence[Tensor], given: Sequence[Tensor], own: dict[str, Tensor]
+    ) -> list[str]:
+        nodes = nodes_under(outputs, given)
+        return [name for name, x in own.items() if x.grad_fn is not None and x.grad_fn.node_ptr() in nodes]
+
+    def unrecorded(self) -> AbstractContextManager[Any]:
+        return paddle.no_grad()  # type: ignore[no-any-return]
 
 
-def open_module(layer: Any) -> Gradients.Module | None:
-    if not isinstance(layer, paddle.nn.Layer):
-        return None
-    weights = dict(layer.named_parameters())
-    params = {name: weight for name, weight in weights.items() if not weight.stop_gradient}
-    state = {name: weight for name, weight in weights.items() if name not in params} | dict(
-        layer.named_buffers()
-    )
-    # A recurrent layer has a buffer that holds nothing.
-    state = {name: x for name, x in state.items() if x._is_initialized()}
-    names = {id(tensor): name for name, tensor in (params | state).items()}
+def _has_values(x: Tensor) -> bool:
+    return bool(x._is_initialized() and x.is_dense() and 0 not in x.shape)
 
-    def call(
-        params: dict[str, Any], state: dict[str, Any], args: Any, kwargs: Any
-    ) -> tuple[Any, dict[str, Any]]:
-        tensors = params | {
-            name: x.detach().clone() for name, x in state.items()
-        }  # the layer writes to these
-        swaps = [(holder, key, holder[key]) for holder, key in _holders(layer) if id(holder[key]) in names]
-        try:
-            for holder, key, own in swaps:
-                holder[key] = tensors[names[id(own)]]
-            result = layer(*args, **kwargs)
-            tensors |= {names[id(own)]: holder[key] for holder, key, own in swaps}
-        finally:
-            for holder, key, own in swaps:
-                holder[key] = own
-        return result, {name: tensors[name].detach() for name in state}
 
-    return Gradients.Module(params, state, call)
+def _total(x: Tensor) -> Tensor:
+    """Of the squares, since clipping or rescaling weights around zero may leave their sum as it was."""
+    x = x.abs() if x.is_complex() else x if x.dtype == paddle.float64 else x.astype("float32")
+    flat = x.reshape([-1])
+    return paddle.dot(flat, flat)

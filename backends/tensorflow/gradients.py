@@ -1,5 +1,6 @@
 """Gradients for TensorFlow."""
 
+import math
 import os
 import threading
 from collections.abc import Callable, Sequence
@@ -14,6 +15,7 @@ import tensorflow as tf
 
 from interop.backend import Gradients, Sparse, Spec, Tensor
 
+from . import graphs
 from .devices import graph_device
 
 _Backward = Callable[[Sequence[Tensor]], list[Tensor]]
@@ -26,6 +28,8 @@ class Primitives(Gradients):
     compiler_module = "tensorflow"
     dense_types = (tf.Tensor, tf.Variable)
     pads_cotangents = True
+    checkpoint_functions = graphs.CHECKPOINT_FUNCTIONS
+    checkpoint_at = staticmethod(graphs.checkpoint_at)
 
     @cached_property
     def _tapes(self) -> Any:
@@ -57,9 +61,13 @@ class Primitives(Gradients):
                 tf.zeros_like(x) if g is None else tf.convert_to_tensor(g)
                 for x, g in zip(sources, found, strict=True)
             )
-            return [next(gradients) if want else None for want in wanted]
+            given = [next(gradients) if want else None for want in wanted]
+            return self.Unreached(given) if all(g is None for g in found) else given
 
         return outputs, pullback
+
+    def stops_on_purpose(self, fn: Any, inputs: Sequence[Tensor], wanted: Sequence[bool]) -> bool:
+        return graphs.stops_on_purpose(fn, inputs)
 
     def nested_vjp(self, fn: Any, inputs: Sequence[Tensor], wanted: Sequence[bool]) -> Any:
         outputs, pullback = self.vjp(fn, inputs, wanted)
@@ -79,7 +87,7 @@ class Primitives(Gradients):
             if pullback is None:  # only that tape asks without having watched an input
                 raise self.forward_mode_error()
             if tf.executing_eagerly() and not self._is_recording():
-                return pullback(cotangents)
+                return pullback(cotangents, inputs=inputs)
             return self._pull(pullback.derivatives, inputs, wanted, cotangents, order)
 
         return _attach(outputs, inputs, backward)
@@ -111,33 +119,28 @@ class Primitives(Gradients):
         if order:  # its own derivatives are built in another graph, which can reach only this one's tensors
             inputs = list(map(tf.identity, inputs))
         staged, device = op.stage(inputs), graph_device()
-        # Nothing is recorded until a backward graph has been built, which is before this one runs.
-        wanted = [False] * len(inputs)
-        forms = [(spec.dtype, [None if n < 0 else n for n in spec.shape]) for spec in staged.specs]
         # For a persistent tape, TensorFlow builds higher derivatives that it may never need.
         with self._tapes.unrecorded() if self._tapes else nullcontext():
-            results = _callback(
-                lambda arrays: staged.forward(arrays, tuple(wanted), device),
-                inputs,
-                [*forms, ("int32", [])],
-                stateful=order < 2,
-            )
+            wanted, results = staged.traced = staged.traced or _trace(staged, inputs, device, order)
+            outputs = graphs.without_own_gradient(results[:-1], inputs)
 
         def backward(cotangents: Sequence[Tensor]) -> list[Any]:
             wanted[:] = map(_is_inexact, inputs)
             return self._pull(staged.derivatives, [*inputs, *results], list(wanted), cotangents, order)
 
         if not self._tapes:
-            return _attach(results[:-1], inputs, backward, allows_forward_mode=False)
+            return _attach(outputs, inputs, backward, allows_forward_mode=False)
         # In a graph, forward mode looks through a custom gradient at the ops inside it, and would find zeros.
-        self._tapes.record_tangents(results[:-1], inputs, backward)
-        return _attach(results[:-1], inputs, backward)
+        self._tapes.record_tangents(outputs, inputs, backward)
+        return _attach(outputs, inputs, backward)
 
     def traced_sparse(self, x: Tensor, refusal: Exception) -> tuple[list[Tensor], Callable[..., Any]] | None:
         if tf.executing_eagerly() or not isinstance(x, tf.SparseTensor):
             return None
         if self._tapes and self.tracks(x):
             raise refusal
+        if self._tapes and _is_inexact(x.values):
+            graphs.refuse_outer_tapes(x.values, self.tracks, refusal)
         # A tape outside the function asks for every input's gradient, whether or not it will use it.
         (values,) = _attach([tf.stop_gradient(x.values)], [x.values], lambda _: [x.values * np.nan])
         arrays = [values, x.indices, x.dense_shape]
@@ -188,6 +191,22 @@ def _attach(
 
     attached = iter(interop_wrap(*compress(inputs, receives)))
     return [next(attached) if flag else y for y, flag in zip(outputs, carries, strict=True)]
+
+
+def _trace(
+    staged: Gradients.Staged, inputs: list[Tensor], device: str, order: int
+) -> tuple[list[bool], list[Tensor]]:
+    """Which inputs are wanted, and the outputs with their ticket."""
+    # Nothing is recorded until a backward graph has been built, which is before this one runs.
+    wanted, count = [False] * len(inputs), len(inputs)
+    forms = [(spec.dtype, [None if n < 0 else n for n in spec.shape]) for spec in staged.specs]
+
+    def run(arrays: Sequence[Any]) -> list[Any]:
+        staged.expect(math.prod(int(counter) + 1 for counter in arrays[count:]))
+        return staged.forward(arrays[:count], tuple(wanted), device)
+
+    counters = [] if order else graphs.iterations_so_far()
+    return wanted, _callback(run, [*inputs, *counters], [*forms, ("int32", [])], stateful=order < 2)
 
 
 def _callback(

@@ -13,7 +13,9 @@ from torch.autograd.graph import get_gradient_edge
 
 from interop.backend import Gradients, Spec, Tensor
 
-from . import modules
+from . import replays
+from .graphs import NumberWatch, gradients_of, is_reentrant, nodes_under
+from .modules import Modules
 
 _Function: Any = torch.autograd.Function
 _CHEAP_TO_CLONE = 1 << 16  # bytes
@@ -21,6 +23,13 @@ _CHEAP_TO_CLONE = 1 << 16  # bytes
 
 class Primitives(Gradients):
     compiler_module = "torch._dynamo"  # it takes seconds to import, so that is left to its users
+    omits_derivatives = False
+    reading_methods = frozenset({"numpy", "item", "tolist"})
+    module_objects = Modules()
+    checkpoint_functions = replays.CHECKPOINT_FUNCTIONS
+    checkpoint_at = staticmethod(replays.checkpoint_at)
+    random_state = staticmethod(replays.random_state)
+    set_random_state = staticmethod(replays.set_random_state)
 
     @cached_property
     def _transforming(self) -> Any:
@@ -53,9 +62,10 @@ class Primitives(Gradients):
             found = [None] * len(leaves)
             if used:
                 roots, seeds = zip(*used, strict=True)
-                found = torch.autograd.grad(roots, leaves, seeds, retain_graph=True, allow_unused=True)
+                found = gradients_of(roots, leaves, seeds)
             gradients = (torch.zeros_like(x) if g is None else g for x, g in zip(leaves, found, strict=True))
-            return [next(gradients) if want else None for want in wanted]
+            given = [next(gradients) if want else None for want in wanted]
+            return self.Unreached(given) if all(g is None for g in found) else given
 
         return outputs, pullback
 
@@ -110,8 +120,10 @@ class Primitives(Gradients):
             return _Bridge.apply(step, *inputs)  # type: ignore[no-any-return]
         return _TransformableBridge.apply(step, row, *inputs)[:-1]  # type: ignore[no-any-return]
 
-    def open_module(self, module: Any) -> Gradients.Module | None:
-        return modules.open_module(module)
+    def stops_on_purpose(self, fn: Any, inputs: Sequence[Tensor], wanted: Sequence[bool]) -> bool:
+        with NumberWatch() as watch:
+            self.vjp(fn, inputs, wanted)
+        return not watch.has_seen
 
     def is_plain_mode(self) -> bool:
         """A quick yes if no torch.func transform is active."""
@@ -235,7 +247,7 @@ class _Bridge(_Function):  # type: ignore[misc]
             or getattr(forward_ad, "_current_level", 0) >= 0
         ):
             return None, *step.pull(None, inputs, cotangents)
-        gradients = step.pullbacks[0](cotangents)
+        gradients = step.pullbacks[0](cotangents, inputs=inputs)
         if not step.primitives.keeps_graph():
             step.pullbacks.clear()  # as torch frees its own saved values, while the loss may live on
         return None, *gradients
@@ -322,13 +334,11 @@ def _watch_custom_functions(roots: list[Tensor], stack: ExitStack) -> None:
                     "ops."
                 )
 
-    nodes = list(dict.fromkeys(root.grad_fn for root in roots if root.grad_fn))
-    seen = set(nodes)
-    for node in nodes:
+    for node in nodes_under(root.grad_fn for root in roots):
+        if is_reentrant(node):
+            raise NotImplementedError("its checkpoint needs use_reentrant=False")
         if isinstance(node, torch.autograd.function.BackwardCFunction):
             stack.enter_context(node.register_hook(partial(check, node.name())))
-        nodes += (found := [after for after, _ in node.next_functions if after and after not in seen])
-        seen.update(found)
 
 
 def _may_have_tangent(x: Tensor) -> bool:

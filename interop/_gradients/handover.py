@@ -78,6 +78,10 @@ class Side:
         return to(x, self.name, dtype=dtype, device=device, copy=copy or not self.immutable or None)
 
 
+def is_inexact(dtype: str) -> bool:
+    return "float" in dtype or "complex" in dtype
+
+
 _sides: dict[LoadedBackend, Side] = {}
 
 

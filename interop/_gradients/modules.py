@@ -1,18 +1,20 @@
 """interop.functional: a module as a pure function of its parameters and state."""
 
-import threading
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from interop._base.aliases import Tensor, Tree
+from interop._base.aliases import Tree
 from interop._base.errors import InteropError, InteropTypeError, InteropValueError, summary, type_name
 from interop._base.spec import Spec
 from interop._convert.calls import spec
 from interop._core import to
+from interop._gradients.handover import side_of
+from interop._gradients.reruns import drawing_from, random_state
 from interop._gradients.wrapper import module_in, wrap
+from interop._protocol.registry import backend_named
 from interop._trees.walk import fill, map_leaves, take_leaves
 
 _STAND_IN_EXTENTS = 2, 3  # for one that is unknown while the caller traces
@@ -23,7 +25,6 @@ class _Pure:
 
     def __init__(self, module: Any) -> None:
         self.module, self.__name__ = module, type(module).__name__
-        self.lock = threading.RLock()  # most frameworks swap the tensors into the module for the call
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Pure, (self.module,)
@@ -37,24 +38,22 @@ class _Pure:
             )
         return found
 
-    def __call__(
-        self, params: Any, state: Any, /, *args: Any, **kwargs: Any
-    ) -> tuple[Any, dict[str, Tensor]]:
-        with self.lock:
-            _, module = self.open()
-            for what, given, own in (("params", params, module.params), ("state", state, module.state)):
-                if set(given) != set(own):
-                    raise InteropValueError(
-                        f"{what} lacks {sorted(set(own) - set(given))}, and has the extra "
-                        f"{sorted(set(given) - set(own))}.",
-                        "Pass dicts with the names that interop.functional gave.",
-                    )
-            result, new_state = module.call(dict(params), dict(state), args, kwargs)
-            return result, {name: new_state[name] for name in state}
+    def __call__(self, params: Any, state: Any, /, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
+        _, module = self.open()
+        for what, given, own in (("params", params, module.params), ("state", state, module.state)):
+            if set(given) != set(own):
+                raise InteropValueError(
+                    f"{what} lacks {sorted(set(own) - set(given))}, and has the extra "
+                    f"{sorted(set(given) - set(own))}.",
+                    "Pass dicts with the names that interop.functional gave.",
+                )
+        result, new_state, *losses = module.call(dict(params), dict(state), args, kwargs)
+        return result, {name: new_state[name] for name in state}, *losses
 
     def out(self, params: Any, state: Any, /, *args: Any, **kwargs: Any) -> Tree:
         """From a trial on its own weights and stand-ins for the rest, which changes nothing."""
         backend, module = self.open()
+        side = side_of(backend_named(backend))
 
         def trial(extent: int) -> Tree:
             def stand_in(leaf: Any) -> Any:
@@ -79,7 +78,8 @@ class _Pure:
                     }
                 )
             some_args, some_kwargs = map_leaves(stand_in, (args, kwargs))
-            return spec(self(*own, *some_args, **some_kwargs))
+            with drawing_from(side, random_state(side)):
+                return spec(self(*own, *some_args, **some_kwargs))
 
         try:
             is_open = any(-1 in leaf.shape for leaf in _specs((args, kwargs))[0])
@@ -106,9 +106,7 @@ def _specs(tree: Tree) -> tuple[list[Spec], Tree]:
     return take_leaves(tree, lambda leaf: isinstance(leaf, Spec))[:2]
 
 
-def functional(
-    module: Any,
-) -> tuple[Callable[..., tuple[Any, dict[str, Any]]], dict[str, Any], dict[str, Any]]:
+def functional(module: Any) -> tuple[Callable[..., tuple[Any, ...]], dict[str, Any], dict[str, Any]]:
     """A module as a wrapped pure function, so that any framework's optimiser can train it.
 
     Args:
@@ -117,7 +115,8 @@ def functional(
     Returns:
         `apply`, `params` and `state`. The last two are dicts of copies in the module's framework: its
         trainable weights, with tied ones once, and its other tensors. `apply(params, state, *args, **kwargs)`
-        gives the module's result and the new state.
+        gives the module's result and the new state. For a Keras layer, `return_losses=True` adds a list of
+        its regularisers' losses.
     """
     pure = _Pure(module)
     backend, opened = pure.open()

@@ -1,7 +1,7 @@
 """A call that a compiled program makes later, through a host callback."""
 
 import numbers
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -14,12 +14,12 @@ from interop._base.spec import Spec
 from interop._convert.narrowing import narrowing_of
 from interop._convert.sources import tensor_source
 from interop._gradients.derivatives import Derivatives
-from interop._gradients.handover import Side
+from interop._gradients.handover import Side, host_side
 from interop._gradients.pending import Pending
-from interop._gradients.recording import Recording, repeats, unrepeatable
+from interop._gradients.recording import Recording
+from interop._gradients.repeats import repeats, unrepeatable
 from interop._trees.walk import Slot, flatten, take_leaves
 
-Run = Callable[[Sequence[Any], Sequence[bool], str], tuple[Any, list[Any], Recording | None]]
 _OUT_FORMS = "It takes an interop.Spec for each tensor, such as Spec(dtype='float32', shape=(2, 3))."
 
 
@@ -73,11 +73,11 @@ class Declared:
 class StagedCall:
     """The forward callback keeps its pull-back for the backward one, so the function runs once."""
 
-    def __init__(
-        self, name: str, caller: Side, count: int, skeleton: Tree, declared: list[Declared], run: Run
-    ) -> None:
-        """It has `count` inputs."""
-        self._name, self._caller, self._count, self._declared, self._run = name, caller, count, declared, run
+    def __init__(self, call: Any, count: int, skeleton: Tree, declared: list[Declared]) -> None:
+        """The Call has `count` inputs."""
+        self._call, self._name, self._count, self._declared = call, call.function.name, count, declared
+        self.skeleton, self.traced = skeleton, None
+        self.must_repeat = False  # a checkpoint may run the program again, where we cannot see it
         self._expected = dict(flatten(skeleton, with_paths=True))
         self._pending: Pending[Recording] = Pending()
         self._wanted = [False] * count  # by any pass so far
@@ -86,7 +86,7 @@ class StagedCall:
 
     @property
     def derivatives(self) -> Derivatives:
-        return Derivatives(self._caller, self._recall, self._count + len(self.specs) + 1)
+        return Derivatives(self._call.caller, self._recall, self._count + len(self.specs) + 1)
 
     def forward(
         self,
@@ -95,10 +95,16 @@ class StagedCall:
         device: str = "cpu",
         batch: tuple[int, ...] = (),
     ) -> list[Any]:
-        outputs, recording = self._pass(inputs, wanted, device, batch)
-        if recording:
-            self._wanted = list(map(max, self._wanted, wanted))
-        return [*outputs, np.full(batch, self._pending.keep(recording) if recording else -1, np.int32)]
+        outputs, recording = self._pass(self._call, inputs, wanted, device, batch)
+        if recording is None:
+            return [*outputs, np.full(batch, -1, np.int32)]
+        self._wanted = list(map(max, self._wanted, wanted))
+        if self.must_repeat:
+            with self._call.again(None) as call:
+                if not all(map(repeats, outputs, self._pass(call, inputs, wanted, device, batch)[0])):
+                    alternative = "Or call it from the checkpoint directly, with no graph or loop between."
+                    raise unrepeatable(self._name, "an activation checkpoint", alternative)
+        return [*outputs, np.full(batch, self._pending.keep(recording, recording.random), np.int32)]
 
     def backward(
         self,
@@ -107,7 +113,7 @@ class StagedCall:
         wanted: Sequence[bool],
         device: str = "cpu",
     ) -> list[Any]:
-        return self._recall(residuals, device, wanted).pull(cotangents, host=True)
+        return self._recall(residuals, device, wanted).pull(cotangents, residuals, device)
 
     def _recall(
         self, residuals: Sequence[Tensor], device: str | None, wanted: Sequence[bool] = ()
@@ -119,25 +125,28 @@ class StagedCall:
         wanted = wanted or (
             self._wanted if any(self._wanted) else [x.dtype.kind not in "biu" for x in inputs]
         )
+        device, random = device or "cpu", self._pending.note_of(int(ticket.flat[0]))
         # Twice, since a random function can give the same outputs by chance: the sum of a mask, say.
-        (found, first), (_, second) = (
-            self._pass(inputs, wanted, device or "cpu", ticket.shape) for _ in range(2)
-        )
+        with self._call.again(random) as call:
+            (found, first), (_, second) = (
+                self._pass(call, inputs, wanted, device, ticket.shape) for _ in range(2)
+            )
         if not (first and second) or not all(
-            map(repeats, [*outputs, *first.probed()], [*found, *second.probed()])
+            map(repeats, [*outputs, *first.probed(inputs, device)], [*found, *second.probed(inputs, device)])
         ):
+            self._pending.reserve_recent()
             raise unrepeatable(self._name, "its backward pass")
         return first
 
     def _pass(
-        self, inputs: Sequence[Tensor], wanted: Sequence[bool], device: str, batch: tuple[int, ...]
+        self, call: Any, inputs: Sequence[Tensor], wanted: Sequence[bool], device: str, batch: tuple[int, ...]
     ) -> tuple[list[Tensor], Recording | None]:
-        skeleton, tensors, recording = self._run(inputs, wanted, device)
+        skeleton, tensors, recording = call.run(inputs, wanted, host_side(), lent_from=device)
         found = dict(flatten(skeleton, with_paths=True))
         if found.keys() != self._expected.keys():
             raise self._mismatch(f"returned {_listed(found)}", _listed(self._expected))
         outputs: list[Tensor] = []
-        sources: dict[int, int] = {}
+        order: list[int | None] = []
         for path, expected in self._expected.items():
             leaf = found[path]
             value = tensors[leaf.index] if type(leaf) is Slot else leaf
@@ -152,11 +161,10 @@ class StagedCall:
                     f"returned {_shown(value)} as result{path}",
                     _shown(replace(declared.spec, shape=(*batch, *declared.spec.shape))),
                 )
-            if type(leaf) is Slot:
-                sources[leaf.index] = len(outputs)
+            order.append(leaf.index if type(leaf) is Slot else None)
             outputs.append(accepted)
         if recording:  # the function may return its results in another order than they were declared
-            recording.places, recording.count = [sources[place] for place in recording.places], len(outputs)
+            recording.order = order
         return outputs, recording
 
     def _mismatch(self, found: str, expected: str) -> InteropValueError:

@@ -10,6 +10,7 @@ from typing import Any, Literal, ParamSpec, overload
 
 from interop._base.errors import (
     InteropError,
+    InteropGradientError,
     InteropTypeError,
     InteropValueError,
     UnconvertedWarning,
@@ -17,11 +18,14 @@ from interop._base.errors import (
     warn,
 )
 from interop._convert.arguments import example_in, target_name
+from interop._core import to
 from interop._gradients.arguments import Arguments
 from interop._gradients.call import Call, Function
+from interop._gradients.flax import variables_in
 from interop._gradients.keras import open_layer
-from interop._protocol.gradients import Module
-from interop._protocol.registry import entry_named, imported_adapters
+from interop._gradients.objects import open_objects
+from interop._protocol.modules import Module
+from interop._protocol.registry import backend_of, entry_named, imported_adapters
 from interop._protocol.shields import Shielded
 from interop._trees.walk import fill
 
@@ -36,8 +40,11 @@ def _call(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
     arguments = Arguments(args, kwargs, callee)
     caller = arguments.caller
     if caller is callee and not (function.vjp and caller.gradients):
-        args, kwargs = arguments.cloned()
-        return function.fn(*args, **kwargs)
+        copied_args, copied_kwargs = arguments.cloned()
+        if variables_in((args, kwargs)):  # which the function is meant to change
+            copied_args = [x if variables_in(x) else copy for x, copy in zip(args, copied_args, strict=True)]
+            copied_kwargs |= {name: x for name, x in kwargs.items() if variables_in(x)}
+        return function.fn(*copied_args, **copied_kwargs)
     inputs, constants, sparse = arguments.split(callee)
     call = Call(function, caller, arguments.skeleton, constants, sparse)
     try:
@@ -45,10 +52,22 @@ def _call(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
             outputs = caller.gradients.custom_op(call, inputs)
         else:
             outputs, _ = call.forward(inputs, [False] * len(inputs))
+            outputs = caller.loaded.own_calls.guarded(outputs, inputs, _no_gradient(function, caller.name))
     except InteropError as error:
         error.remedy = error.plain_remedy or error.remedy
         raise
+    if call.updates:
+        variables = variables_in((args, kwargs))
+        for index, value in call.updates.items():
+            variables[index].set_value(value if backend_of(value) == "jax" else to(value, "jax"))
     return fill(call.results, outputs)
+
+
+def _no_gradient(function: Function, caller: str) -> InteropError:
+    return InteropGradientError(
+        f"{caller} cannot differentiate {function.name}, which is written in {function.backend}.",
+        "Stop the gradient of its arguments, or call it from torch, JAX, TensorFlow or Paddle.",
+    )
 
 
 _shielded_call = Shielded(_call)
@@ -116,13 +135,13 @@ def wrap(
         raise InteropValueError(f"vmap={vmap!r} is not understood.", 'Use "rows" or "batched".')
 
     def decorate(fn: Any) -> AnyFunction:
-        if (opened := module_in(_require_callable(fn))) and opened[1].params:
+        if (opened := module_in(_owner_of(_require_callable(fn)))) and opened[1].params:
             warn(
-                f"The weights of this {type_name(fn)} get no gradient from another framework, since they are "
+                f"The weights of this {type_name(_owner_of(fn))} get no gradient from another framework, since they are "
                 "not arguments. To train them, use interop.functional.",
                 UnconvertedWarning,
             )
-        return _Wrapped(Function(fn, callee, out, vjp, vmap == "batched"))
+        return _Wrapped(Function(fn, callee, out, vjp, vmap == "batched", set()))
 
     return decorate if fn is None else decorate(fn)
 
@@ -136,7 +155,16 @@ def module_in(x: Any) -> tuple[str, Module] | None:
     for adapter in imported_adapters():
         if (gradients := adapter.gradients()) and (module := gradients.open_module(x)):
             return adapter.name, module
+        if gradients and (objects := gradients.module_objects) and isinstance(x, objects.module_type):
+            return adapter.name, open_objects(x, adapter.name, objects)
     return None
+
+
+def _owner_of(fn: Any) -> Any:
+    """The object behind a method or a partial call."""
+    while isinstance(fn, MethodType | functools.partial):
+        fn = fn.__self__ if isinstance(fn, MethodType) else fn.func
+    return fn
 
 
 def _require_callable(fn: Any) -> AnyFunction:

@@ -3,12 +3,14 @@
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from types import FrameType
 from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
 
 from interop._base.aliases import Tensor
 from interop._base.errors import InteropError, InteropGradientError, InteropModeError
 from interop._base.spec import Spec
 from interop._protocol.fast_paths import try_fast_path
+from interop._protocol.modules import Module, ModuleObjects
 
 T = TypeVar("T")
 FAST_PATHS: dict[type, dict[str, bool]] = {}
@@ -30,12 +32,16 @@ class Derivatives(Protocol):
         """`given` says which inputs have a tangent, and `tangents` has an entry for each output."""
 
 
-class Module(NamedTuple):
-    """A module's own tensors by name, and `call(params, state, args, kwargs)`: its result and new state."""
+class Unreached(list[Tensor]):
+    """The zeros that a Pullback gives when its framework found no path to any input."""
 
-    params: dict[str, Tensor]
-    state: dict[str, Tensor]
-    call: Callable[..., tuple[Any, dict[str, Tensor]]]
+
+class Checkpoint(NamedTuple):
+    """A block of the caller's code that its framework runs again in the backward pass."""
+
+    calls: list[Any]  # the same list in both runs, which starts empty and is freed with the block
+    is_repeat: bool
+    keeps_results: bool  # whether the first run's results can stand in the second
 
 
 class ForeignPullback(Protocol):
@@ -45,14 +51,20 @@ class ForeignPullback(Protocol):
     def derivatives(self) -> Derivatives:
         """Their residuals are the inputs. They cover those that were wanted."""
 
-    def __call__(self, cotangents: Sequence[Tensor], *, host: bool = False) -> list[Any]:
-        """With `host`, it takes NumPy arrays that live only for the call, and gives NumPy arrays."""
+    def __call__(
+        self, cotangents: Sequence[Tensor], *, host: bool = False, inputs: Sequence[Tensor] | None = None
+    ) -> list[Any]:
+        """With `host`, it takes NumPy arrays that live only for the call, and gives NumPy arrays.
+
+        `inputs` are those of the forward pass. Without them, whatever needs another run is an error.
+        """
 
 
 class Staged(Protocol):
     """An Operation for a compiled program to call back. It takes and gives NumPy arrays."""
 
     specs: list[Spec]  # of the outputs
+    traced: Any  # None at first. The caller may keep here what it needs when a checkpoint traces it again.
 
     @property
     def derivatives(self) -> Derivatives:
@@ -96,8 +108,8 @@ class Operation(Protocol):
     ) -> tuple[list[Tensor], ForeignPullback | None]:
         """Runs it now. There is a pull-back if any input is wanted, and it may read the inputs' memory."""
 
-    def stage(self, inputs: Sequence[Tensor]) -> Staged:
-        """For inputs that have no values yet. Raises unless the user gave `out=`."""
+    def stage(self, inputs: Sequence[Tensor], *, have_values: bool = False) -> Staged:
+        """For a program that is being traced. Unless the inputs are constants, the user has to give `out=`."""
 
 
 class Gradients(ABC):
@@ -113,6 +125,9 @@ class Gradients(ABC):
     Staged: TypeAlias = Staged
     Derivatives: TypeAlias = Derivatives
     Module: TypeAlias = Module
+    ModuleObjects: TypeAlias = ModuleObjects
+    Checkpoint: TypeAlias = Checkpoint
+    Unreached: TypeAlias = Unreached
 
     # The module of a compiler that rewrites Python code. `shield` is used once that has been imported.
     compiler_module = ""
@@ -120,6 +135,14 @@ class Gradients(ABC):
     dense_types: tuple[type, ...] = ()
     # It gives zeros, and not None, as the cotangent of an unused output.
     pads_cotangents = False
+    # It may take a derivative of a gradient that it lacks for zeros, so those derivatives are checked.
+    omits_derivatives = True
+    # The qualified names of the functions whose frames `checkpoint_at` is asked about.
+    checkpoint_functions: frozenset[str] = frozenset()
+    # Its tensors' compiled methods that give their values to Python, such as `item`.
+    reading_methods: frozenset[str] = frozenset()
+    # For interop.functional, in place of `open_module`.
+    module_objects: "Gradients.ModuleObjects | None" = None
 
     @abstractmethod
     def vjp(
@@ -127,8 +150,9 @@ class Gradients(ABC):
     ) -> tuple[list[Tensor], Pullback | None]:
         """The outputs of a native function and, if any input is wanted, its pull-back.
 
-        The pull-back may be called many times and from any thread. It gives zeros for a wanted input that
-        was not used. If this framework's tensors can be written, `inputs` are copies that `fn` may write.
+        The pull-back may be called from any thread, and many times unless its `is_single_use` is true. It
+        gives zeros for a wanted input that was not used. If this framework's tensors can be written,
+        `inputs` are copies that `fn` may write.
         """
 
     @abstractmethod
@@ -158,6 +182,29 @@ class Gradients(ABC):
     def open_module(self, module: Any) -> "Gradients.Module | None":
         """For interop.functional. It is asked about any object, and must not start the framework for that."""
         return None
+
+    def random_state(self) -> Any:
+        """The state of the framework's global random numbers, or None. It is asked at every forward pass."""
+        return None
+
+    def set_random_state(self, state: Any) -> None:
+        """Makes the framework draw again what it drew after `random_state` gave this."""
+        raise NotImplementedError
+
+    def checkpoint_at(self, frame: FrameType) -> "Gradients.Checkpoint | None":
+        """The activation checkpoint that a frame on the stack is running."""
+        return None
+
+    def stops_on_purpose(
+        self, fn: Callable[[Sequence[Tensor]], list[Tensor]], inputs: Sequence[Tensor], wanted: Sequence[bool]
+    ) -> bool:
+        """Whether `fn` keeps its values inside the framework, so that a gradient it lacks was stopped.
+
+        It is asked when an output has no path to the inputs. Calls of `reading_methods` are noticed for it.
+        """
+        if self.reading_methods:
+            self.vjp(fn, inputs, wanted)
+        return True
 
     def tracks(self, x: Tensor) -> bool:
         """Whether the framework may be asked for a gradient with respect to `x`, dense or sparse."""

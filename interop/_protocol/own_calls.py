@@ -54,6 +54,12 @@ class OwnCalls:
         """Every row."""
         return [self.rows(x, index) for index in range(x.shape[0])]
 
+    def guarded(self, outputs: list[Tensor], inputs: Sequence[Tensor], error: Exception) -> list[Tensor]:
+        """`outputs`, which another framework computed. Their gradient to `inputs` has to raise `error`."""
+        if self.in_graph(inputs):
+            raise error
+        return outputs
+
     def refusal(self, action: str) -> InteropError:
         return InteropGradientError(
             f"The {self.name} backend cannot {action} this tensor and keep its gradient.",

@@ -138,6 +138,11 @@ def _fields(node: Any, names: Iterable[str]) -> Opened:
     return _own_kind(node, items, twins.rebuild_record)
 
 
+def _is_attention_cache(cls: type) -> bool:
+    """Transformers puts one in every model's output. It is a plain object, as each of its layers is."""
+    return any(base.__module__ == "transformers.cache_utils" for base in cls.__mro__)
+
+
 def _open(node: Any) -> Opened | None:
     cls = type(node)
     if opened := _open_registered(node):
@@ -158,7 +163,7 @@ def _open(node: Any) -> Opened | None:
         return _own_kind(node, dict(enumerate(node)), twins.rebuild_sequence)
     if dataclasses.is_dataclass(cls):
         return _fields(node, (field.name for field in dataclasses.fields(node)))
-    if isinstance(node, SimpleNamespace):
+    if isinstance(node, SimpleNamespace) or _is_attention_cache(cls):
         return _fields(node, (name for name in vars(node) if name not in cached_names(node)))
     if hasattr(cls, "__attrs_attrs__"):
         return _fields(node, (attribute.name for attribute in cls.__attrs_attrs__))

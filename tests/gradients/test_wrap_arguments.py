@@ -3,7 +3,6 @@
 import collections
 import dataclasses
 import inspect
-import os
 
 import numpy as np
 import pytest
@@ -224,10 +223,7 @@ def test_half_precision(source, target, dtype):
 
 
 @foreign_pairs
-def test_an_unused_output_does_not_spoil_the_gradient(source, target, request):
-    public = os.environ.get("INTEROP_PUBLIC_ROUTES") == "1"
-    if target.name == "jax" and (public or __import__("jax").__version_info__ <= (0, 10, 0)):
-        request.applymarker(pytest.mark.xfail(reason="jax.vjp documents only real zeros", strict=True))
+def test_an_unused_output_does_not_spoil_the_gradient(source, target):
     wrapped = interop.wrap(lambda x: (x + x, x**0.5), target.name)
     zero = np.zeros(2, np.float32)
     assert_array_equal(

@@ -72,8 +72,9 @@ def test_a_transformers_output_and_its_cache():
         n_layer=1, n_head=1, n_embd=4, vocab_size=8, bos_token_id=0, eos_token_id=0
     )
     output = transformers.GPT2LMHeadModel(config)(torch.ones(1, 2, dtype=torch.long))
-    with pytest.warns(UnconvertedWarning, match=r"(cache|past_key_values).*DynamicCache"):
-        result = to(output, "jax")
+    result = to(output, "jax")
+    assert isinstance(result.past_key_values.layers[0].keys, jax.Array)
+    assert torch.is_tensor(output.past_key_values.layers[0].keys)
     assert type(result) is type(output)
     assert np.array_equal(result.logits, output.logits.detach())
     assert isinstance(result["logits"], jax.Array)

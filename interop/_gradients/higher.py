@@ -1,0 +1,118 @@
+"""Forward mode and higher derivatives, checked against what the recorded first derivative implies.
+
+A framework may take a derivative that it lacks for zeros. A gradient is linear in its cotangent, and a second
+derivative is symmetric, so a missing term shows as a breach of one or the other.
+"""
+
+import math
+from collections.abc import Sequence
+from itertools import compress
+from typing import Any
+
+import numpy as np
+
+from interop._base.aliases import Array, Tensor
+from interop._base.errors import InteropError, InteropModeError, summary
+from interop._convert.exports import host_array
+from interop._gradients.handover import is_inexact
+from interop._gradients.nested import Step, differentiate
+from interop._gradients.recording import Recording
+from interop._gradients.untraced import Prepare
+
+_ROWS = 1024  # the most elements of output for which forward mode is made up of reverse passes
+
+
+def higher_derivative(
+    steps: Sequence[Step], recording: Recording, inputs: Sequence[Tensor], device: str | None
+) -> list[Any]:
+    """`inputs` are the call's, and then each step's residuals and vectors."""
+    gradients, first = recording.require_differentiable(), steps[0]
+    try:
+        with recording.again(inputs, device) as prepare:
+            results, probed = differentiate(steps, recording, prepare, inputs)
+            recording.require_repeat(probed, first.inputs, inputs, device)
+            if gradients.omits_derivatives:
+                _require_consistent(recording, prepare, first.inputs, len(steps) > 1, inputs, device)
+    except InteropError:
+        raise
+    except Exception as error:
+        rows = sum(map(math.prod, recording.shapes))
+        if len(steps) > 1 or rows > _ROWS or any("complex" in form[0] for form in recording.outputs):
+            raise InteropModeError(
+                f"{recording.callee.name} cannot differentiate the gradient of {recording.call.function.name} "
+                f"({summary(error)}), which forward mode and higher derivatives need.",
+                "Use a first derivative in reverse mode, or write that operation from simpler ones.",
+            ) from error
+        results = _push_by_rows(recording, first, inputs, device)
+        recording.probed(inputs, device)
+    recording.require_traced(first.outputs, recording.findings["is unreached"], inputs, device)
+    return results
+
+
+def _push_by_rows(
+    recording: Recording, step: Step, inputs: Sequence[Tensor], device: str | None
+) -> list[Any]:
+    callee, tangents = recording.callee, list(map(host_array, inputs[step.residuals :]))
+
+    def element(output: int, at: tuple[int, ...]) -> Any:
+        unit = np.zeros(tuple(recording.shapes[output]), np.float32)
+        unit[at] = 1
+        seeds: list[Any] = [None] * len(recording.outputs)
+        seeds[output] = callee.take(unit, *recording.outputs[output], copy=True)
+        row = compress(recording.on_host(recording.pull_own(seeds, inputs, device)), step.inputs)
+        return _products(list(row), tangents).sum()
+
+    results = [
+        np.reshape([element(output, at) for at in np.ndindex(*shape)], tuple(shape))
+        if is_inexact(form[0])
+        else None
+        for output, (shape, form) in enumerate(zip(recording.shapes, recording.outputs, strict=True))
+    ]
+    return list(compress(recording.placed(results), step.outputs))
+
+
+def _products(ones: Sequence[Any], others: Sequence[Any]) -> Array:
+    """The terms of a real inner product, in which None stands for zeros."""
+    pairs = [(a, b) for a, b in zip(ones, others, strict=True) if a is not None and b is not None]
+    with np.errstate(all="ignore"):
+        terms = [(np.asarray(a, np.complex128).conj() * np.asarray(b, np.complex128)).real for a, b in pairs]
+    return np.concatenate([np.zeros(0), *map(np.ravel, terms)])
+
+
+def _require_consistent(
+    recording: Recording,
+    prepare: Prepare,
+    wanted: tuple[bool, ...],
+    is_second_order: bool,
+    inputs: Sequence[Tensor],
+    device: str | None,
+) -> None:
+    callee, finding = recording.callee, f"is consistent {wanted} {is_second_order}"
+    if finding not in recording.findings:
+        probe = recording.placed(recording.probe())
+        used, count = tuple(seed is not None for seed in probe), len(wanted)
+        seeds = list(compress(probe, used))
+        gradient = list(compress(recording.probed(inputs, device), wanted))
+        # The derivative of that gradient, with respect to its cotangents and perhaps to the inputs.
+        moving = (*(flag and is_second_order for flag in wanted), *[True] * len(seeds))
+        steps = Step(True, wanted, used, count), Step(True, moving, (True,) * len(gradient), len(moving))
+        random, split = np.random.default_rng(1), sum(moving[:count])
+        u, v = ([np.asarray(random.normal(size=g.shape)) for g in gradient] for _ in range(2))
+
+        def along(vectors: list[Array]) -> list[Any]:
+            found, _ = differentiate(steps, recording, prepare, [*inputs[:count], *seeds, *vectors])
+            return [None if x is None else host_array(callee.densified(x)) for x in found]
+
+        by_u, size = along(u), _products(gradient, u)
+        sides = [(_products(by_u[split:], list(map(host_array, seeds))), size)]
+        if is_second_order:
+            sides.append((_products(by_u[:split], v), _products(along(v)[:split], u)))
+        is_narrow = any(form and form[0].endswith("16") for form in (*recording.inputs, *recording.outputs))
+        with np.errstate(all="ignore"):  # a NaN is no evidence either way
+            recording.findings[finding] = not any(
+                abs(a.sum() - b.sum())
+                > (0.2 if is_narrow else 1e-3) * np.linalg.norm([*map(np.linalg.norm, (a, b, size))])
+                for a, b in sides
+            )
+    if not recording.findings[finding]:
+        raise ArithmeticError("it leaves out a term")
