@@ -12,7 +12,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.experimental import io_callback
 from jax.extend.core import Primitive, Var
 from jax.interpreters import ad, batching, mlir, partial_eval
 
@@ -264,8 +263,12 @@ def _lower(context: Any, *operands: Any, host: _Host) -> Any:
 
     def call(*inputs: Any) -> Any:
         forms = [jax.ShapeDtypeStruct(*form) for form in host.forms()]
-        results = (io_callback if may_be_random else jax.pure_callback)(
-            lambda *arrays: host.run(list(map(np.asarray, arrays)), device), forms, *inputs
+        # On several devices a callback can have no side effect, so an operand that has one keeps two apart.
+        unique = jax.lax.rng_uniform(np.float32(0), np.float32(1), ()) if may_be_random else np.float32(0)
+        results = jax.pure_callback(
+            lambda _, *arrays: host.run(list(map(np.asarray, arrays)), device),
+            forms,
+            unique, *inputs
         )
         return [placed_beside(inputs, result) for result in results]
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax
-from jax.experimental.shard_alike import shard_alike
+import jax.numpy as jnp
 
 from interop.backend import Tensor
 
@@ -48,4 +48,7 @@ def placed_beside(inputs: Sequence[Tensor], result: Tensor) -> Tensor:
     """Where the compiler chooses the shardings, it would leave a callback's result replicated."""
     model = next((x for x in inputs if x.shape == result.shape and x.ndim), None)
     mesh = None if model is None else jax.typeof(model).sharding.mesh
-    return shard_alike(model, result)[1] if mesh and mesh.are_all_axes_auto else result
+    if model is None or not (mesh and mesh.are_all_axes_auto):
+        return result
+    # A sharding spreads through an elementwise operation, so long as the compiler cannot fold that away.
+    return jnp.where(jax.lax.optimization_barrier(jnp.bool_(True)), result, (model != 0).astype(result.dtype))

@@ -17,6 +17,7 @@ from interop.backend import Gradients, Tensor
 
 from . import graphs, replays
 from .modules import Layers
+from .traps import Graph
 
 
 class Primitives(Gradients):
@@ -40,21 +41,21 @@ class Primitives(Gradients):
             outputs = fn([x if x.stop_gradient else _writable(x) for x in inputs])
             # One root each, even if the function returns a tensor twice.
             roots = [_alias(y) if _has_gradient(y) else None for y in outputs]
-        layers = graphs.python_layers(y for y in roots if y is not None)
-        is_recomputed = any("Recompute" in name for name in layers)
-        pull = graphs.accumulated_gradients_of if is_recomputed else graphs.gradients_of
+        graph = Graph([y for y in roots if y is not None], leaves)
+        pull = graphs.accumulated_gradients_of if graph.needs_backward else graphs.gradients_of
 
         def pullback(cotangents: Sequence[Tensor]) -> list[Any]:
             used = [y is not None and c is not None for y, c in zip(roots, cotangents, strict=True)]
             found = [None] * len(leaves)
             if any(used):
                 ends, seeds = list(compress(roots, used)), list(compress(cotangents, used))
+                graph.require_sound()
                 found = pull(ends, leaves, seeds)
             gradients = (paddle.zeros_like(x) if g is None else g for x, g in zip(leaves, found, strict=True))
             given = [next(gradients) if want else None for want in wanted]
             return self.Unreached(given) if all(g is None for g in found) else given
 
-        pullback.is_single_use = bool(layers)  # type: ignore[attr-defined]
+        pullback.is_single_use = bool(graph.python_layers)  # type: ignore[attr-defined]
         return outputs, pullback
 
     def nested_vjp(self, fn: Any, inputs: Sequence[Tensor], wanted: Sequence[bool]) -> Any:
@@ -65,8 +66,9 @@ class Primitives(Gradients):
                 leaf.stop_gradient = False
             outputs = fn([x.clone() for x in sources])
             roots = [y.clone() if _has_gradient(y) else None for y in outputs]
-        if layers := graphs.python_layers(y for y in roots if y is not None):
-            raise NotImplementedError(f"its PyLayer {min(layers)} allows one backward pass")
+        graph = Graph([y for y in roots if y is not None], leaves)
+        graph.require_many_passes()
+        is_linear = not any(map(_has_gradient, inputs))
 
         def pullback(cotangents: Sequence[Tensor], final: bool) -> list[Any]:
             used = [y is not None and c is not None for y, c in zip(roots, cotangents, strict=True)]
@@ -79,8 +81,11 @@ class Primitives(Gradients):
             found = [None] * len(leaves)
             if any(used):
                 with paddle.enable_grad():
-                    pull = graphs.gradients_of if final else graphs.differentiable_gradients_of
-                    found = pull(list(compress(roots, used)), leaves, list(compress(cotangents, used)))
+                    ends, seeds = list(compress(roots, used)), list(compress(cotangents, used))
+                    if final:
+                        found = graphs.gradients_of(ends, leaves, seeds)
+                    else:
+                        found = graphs.differentiable_gradients_of(ends, leaves, seeds, graph.fused(is_linear))
             gradients = (paddle.zeros_like(x) if g is None else g for x, g in zip(leaves, found, strict=True))
             return [next(gradients) if want else None for want in wanted]
 
@@ -150,6 +155,7 @@ class Primitives(Gradients):
 def _writable(leaf: Any) -> Any:
     """Paddle refuses to change a leaf in place, and the function may want to."""
     alias = _alias(leaf)
+    alias.interop_leaf = leaf
     # Only a leaf can take the gradient of a sparse embedding. Any other node reads it as garbage.
     alias.register_hook(lambda g: g if g.is_dense() else interop.to(g, "paddle", layout="dense"))
     return alias

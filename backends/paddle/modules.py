@@ -1,14 +1,13 @@
 """Paddle's layers, for interop.functional."""
 
 from collections.abc import Sequence
-from contextlib import AbstractContextManager
 from typing import Any
 
 import paddle
 
 from interop.backend import Gradients, Tensor
 
-from .graphs import nodes_under
+from .graphs import addresses_of, node_of, nodes_under
 
 
 class Layers(Gradients.ModuleObjects):
@@ -44,11 +43,12 @@ class Layers(Gradients.ModuleObjects):
     def reached(
         self, outputs: Sequence[Tensor], given: Sequence[Tensor], own: dict[str, Tensor]
     ) -> list[str]:
-        nodes = nodes_under(outputs, given)
-        return [name for name, x in own.items() if x.grad_fn is not None and x.grad_fn.node_ptr() in nodes]
+        nodes = nodes_under(map(node_of, outputs), addresses_of(given))
+        return [name for name, x in own.items() if (node := node_of(x)) and node.node_ptr() in nodes]
 
-    def unrecorded(self) -> AbstractContextManager[Any]:
-        return paddle.no_grad()  # type: ignore[no-any-return]
+    def as_weight(self, x: Tensor) -> Tensor:
+        """Each recomputed block frees the graph down to its weights, so a shared one has to be a leaf."""
+        return getattr(x, "interop_leaf", x)
 
 
 def _has_values(x: Tensor) -> bool:

@@ -1,7 +1,6 @@
 """torch's modules, for interop.functional."""
 
 from collections.abc import Sequence
-from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
@@ -49,9 +48,6 @@ class Modules(Gradients.ModuleObjects):
             id(node.variable) for node in nodes if not node.next_functions and hasattr(node, "variable")
         }
         return [names[leaf] for leaf in leaves.union(map(id, outputs)) - set(map(id, given)) if leaf in names]
-
-    def unrecorded(self) -> AbstractContextManager[Any]:
-        return torch.no_grad()
 
 
 def _total(x: Tensor) -> Tensor:

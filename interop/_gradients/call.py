@@ -147,7 +147,7 @@ class Call:
         # The function gets them where an eager call would have put them.
         on_gpu = lent_from and not is_host(lent_from) and callee.adapter.has_device(lent_from)
         taken = [callee.take(x, None, lent_from if on_gpu else None, copy=bool(lent_from)) for x in inputs]
-        return taken, Flat(self, constants, recording)
+        return taken, Flat(self, constants, recording, bool(lent_from))
 
     def run(
         self, inputs: Sequence[Tensor], wanted: Sequence[bool], side: Side, *, lent_from: str | None = None

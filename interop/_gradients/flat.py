@@ -1,6 +1,7 @@
 """One run of a wrapped function, from a list of the callee's tensors to a list of its dense ones."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,10 +9,11 @@ import numpy as np
 from interop._base.aliases import Tensor, Tree
 from interop._base.errors import InteropTypeError
 from interop._convert.calls import spec
+from interop._convert.narrowing import narrowing_of
 from interop._convert.sources import source_of, tensor_source
 from interop._core import to
 from interop._gradients.flax import Watch, variables_in
-from interop._gradients.handover import is_inexact
+from interop._gradients.handover import Side, is_inexact
 from interop._gradients.handwritten import with_scalars_as_arrays
 from interop._gradients.hidden import check_hidden
 from interop._gradients.keepsakes import Keepsakes, running
@@ -22,11 +24,13 @@ from interop._trees.walk import fill, map_leaves, path_of, take_leaves
 class Flat:
     __slots__ = (
         *("call", "constants", "foreign", "keepsakes", "random", "recording", "skeleton", "untraced"),
-        "updates",
+        *("keeps_numbers", "updates"),
     )
 
-    def __init__(self, call: Any, constants: dict[int, Any], recording: bool) -> None:
+    def __init__(self, call: Any, constants: dict[int, Any], recording: bool, keeps_numbers: bool) -> None:
+        """A compiled program `keeps_numbers` as Python's own, since `out=` gives their dtypes."""
         self.call, self.constants, self.recording = call, constants, recording
+        self.keeps_numbers = keeps_numbers
         self.foreign: dict[int, Any] = {}  # its other tensors, by index
         self.skeleton: Tree = None
         self.untraced: list[int] = []  # the real or complex ones that have no path to the inputs
@@ -53,8 +57,9 @@ class Flat:
         function = self.call.function
         callee, own = function.callee, []
         tensors, self.skeleton, others = take_leaves(results, tensor_source)
-        if self.recording and (kinds := _numbers_with_gradients(tensors, others)):
-            results = map_leaves(lambda leaf: np.asarray(leaf) if isinstance(leaf, kinds) else leaf, results)
+        if self.recording and any(isinstance(leaf, float | complex | np.inexact) for leaf in others):
+            has_real = self.keeps_numbers or any(is_inexact(spec(x).dtype) for x in tensors)
+            results = map_leaves(partial(_as_tensor, caller=self.call.caller, spares_python=has_real), results)
             tensors, self.skeleton, others = take_leaves(results, tensor_source)
         check_hidden(results, others, self.call.caller, "result", recording=self.recording)
         gradients = callee.gradients if self.recording and not function.vjp else None
@@ -78,11 +83,15 @@ class Flat:
         return own
 
 
-def _numbers_with_gradients(tensors: list[Tensor], others: list[Any]) -> tuple[type, ...]:
-    """A number that stays a number has no gradient. Beside a real tensor, Python's own is taken as meant so."""
-    if not any(isinstance(leaf, float | complex | np.inexact) for leaf in others):
-        return ()
-    return (np.inexact,) if any(is_inexact(spec(x).dtype) for x in tensors) else (np.inexact, float, complex)
+def _as_tensor(leaf: Any, caller: Side, spares_python: bool) -> Any:
+    """A number would have no gradient and give no error. Beside a real tensor, Python's own is meant so."""
+    if isinstance(leaf, np.inexact):
+        return np.asarray(leaf)
+    if spares_python or not isinstance(leaf, float | complex):
+        return leaf
+    wide = np.asarray(leaf)
+    narrowing = narrowing_of(wide.dtype.name, caller.loaded)
+    return wide.astype(narrowing.narrow) if narrowing else wide
 
 
 def merged(others: Sequence[Any], placed: dict[int, Any]) -> list[Any]:

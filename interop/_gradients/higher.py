@@ -6,6 +6,7 @@ derivative is symmetric, so a missing term shows as a breach of one or the other
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import compress
 from typing import Any
 
@@ -16,7 +17,7 @@ from interop._base.errors import InteropError, InteropModeError, summary
 from interop._convert.exports import host_array
 from interop._gradients.handover import is_inexact
 from interop._gradients.nested import Step, differentiate
-from interop._gradients.recording import Recording
+from interop._gradients.recording import Recording, spread
 from interop._gradients.untraced import Prepare
 
 _ROWS = 1024  # the most elements of output for which forward mode is made up of reverse passes
@@ -27,12 +28,19 @@ def higher_derivative(
 ) -> list[Any]:
     """`inputs` are the call's, and then each step's residuals and vectors."""
     gradients, first = recording.require_differentiable(), steps[0]
+    is_hessian = [step.is_reverse for step in steps] == [True, False]
     try:
         with recording.again(inputs, device) as prepare:
-            results, probed = differentiate(steps, recording, prepare, inputs)
-            recording.require_repeat(probed, first.inputs, inputs, device)
-            if gradients.omits_derivatives:
-                _require_consistent(recording, prepare, first.inputs, len(steps) > 1, inputs, device)
+            is_direct = not (is_hessian and gradients.omits_derivatives)
+            if is_direct:
+                results, probed = differentiate(steps, recording, prepare, inputs)
+                recording.require_repeat(probed, first.inputs, inputs, device)
+                # Differentiating three times over may divide zero by zero, where twice does not.
+                is_direct = not is_hessian or not any(np.isnan(x).any() for x in _on_host(recording, results) if x is not None)
+            if not is_direct:
+                results = _push_by_symmetry(recording, prepare, steps, inputs, device)
+            if gradients.omits_derivatives or not is_direct:
+                _require_consistent(recording, prepare, len(steps) > 1, inputs, device)
     except InteropError:
         raise
     except Exception as error:
@@ -45,8 +53,35 @@ def higher_derivative(
             ) from error
         results = _push_by_rows(recording, first, inputs, device)
         recording.probed(inputs, device)
-    recording.require_traced(first.outputs, recording.findings["is unreached"], inputs, device)
+    recording.require_traced(first.outputs, recording.findings.get("is unreached", False), inputs, device)
     return results
+
+
+def _on_host(recording: Recording, tensors: Sequence[Any]) -> list[Any]:
+    return [None if x is None else host_array(recording.callee.densified(x)) for x in tensors]
+
+
+def _push_by_symmetry(
+    recording: Recording, prepare: Prepare, steps: Sequence[Step], inputs: Sequence[Tensor], device: str | None
+) -> list[Any]:
+    """The tangent of a gradient from two reverse passes. Forward mode would take a third, which few have."""
+    pull, push = steps
+    count, end = len(pull.inputs), len(push.inputs)
+    tangents = spread(push.inputs, inputs[push.residuals :])
+    moved, terms = push.inputs[:count], []
+    if any(moved):
+        targets = (*pull.inputs, *[False] * (end - count))
+        twice = replace(pull, inputs=moved), Step(True, targets, (True,) * sum(moved), end)
+        found, probed = differentiate(twice, recording, prepare, [*inputs[:end], *compress(tangents, moved)])
+        recording.require_repeat(probed, moved, inputs, device)
+        terms.append(_on_host(recording, found))
+    seeds = spread(pull.outputs, tangents[pull.residuals :])
+    if any(seed is not None for seed in seeds):
+        terms.append(list(map(host_array, compress(recording.pull(seeds, inputs, device), pull.inputs))))
+    if not terms:
+        return [None] * sum(push.outputs)
+    sums = [[x for x in column if x is not None] for column in zip(*terms, strict=True)]
+    return list(compress([np.asarray(sum(found[1:], found[0])) if found else None for found in sums], push.outputs))
 
 
 def _push_by_rows(
@@ -82,12 +117,11 @@ def _products(ones: Sequence[Any], others: Sequence[Any]) -> Array:
 def _require_consistent(
     recording: Recording,
     prepare: Prepare,
-    wanted: tuple[bool, ...],
     is_second_order: bool,
     inputs: Sequence[Tensor],
     device: str | None,
 ) -> None:
-    callee, finding = recording.callee, f"is consistent {wanted} {is_second_order}"
+    wanted, finding = tuple(recording.wanted), f"is consistent {is_second_order}"
     if finding not in recording.findings:
         probe = recording.placed(recording.probe())
         used, count = tuple(seed is not None for seed in probe), len(wanted)
@@ -101,7 +135,7 @@ def _require_consistent(
 
         def along(vectors: list[Array]) -> list[Any]:
             found, _ = differentiate(steps, recording, prepare, [*inputs[:count], *seeds, *vectors])
-            return [None if x is None else host_array(callee.densified(x)) for x in found]
+            return _on_host(recording, found)
 
         by_u, size = along(u), _products(gradient, u)
         sides = [(_products(by_u[split:], list(map(host_array, seeds))), size)]

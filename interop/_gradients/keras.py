@@ -31,11 +31,12 @@ def _named(variables: list[Any]) -> dict[str, Any]:
 @cache
 def _scope_class(keras: Any) -> Any:
     class Scope(keras.StatelessScope):  # type: ignore[misc]
-        """It notes what is assigned, and refuses a read that will be made again outside it."""
+        """It notes what is assigned, and each read that will be made again outside it."""
 
         def __init__(self, pairs: list[tuple[Any, Any]], collect_losses: bool) -> None:
             super().__init__(pairs, collect_losses)
             self.assigned: dict[int, Any] = {}
+            self.recomputed: list[str] = []
             self.start = sys._getframe(1).f_code
 
         def add_update(self, update: tuple[Any, Any]) -> None:
@@ -47,11 +48,7 @@ def _scope_class(keras: Any) -> Any:
             frame: Any = sys._getframe(1) if value is not None else None
             while frame and frame.f_code is not self.start:
                 if frame.f_code.co_qualname in _RECOMPUTING and keras.backend.backend() != "jax":
-                    raise InteropGradientError(
-                        f"{variable.path} is used in a block that is computed again in the backward pass, "
-                        "where Keras would take the layer's own weights in place of the given ones.",
-                        "Build the layer under keras.RematScope, in place of keras.remat or recompute_grad.",
-                    )
+                    self.recomputed.append(variable.path)
                 frame = frame.f_back
             return value
 
@@ -92,6 +89,12 @@ def open_layer(layer: Any) -> tuple[str, Module] | None:
             result = _without_remat(layer, keras)(*args, **kwargs)
             regularised = [w for w in weights.values() if return_losses and w.regularizer]
             losses = [*scope.losses, *(w.regularizer(scope.get_current_value(w)) for w in regularised)]
+        if scope.recomputed:
+            raise InteropGradientError(
+                f"{scope.recomputed[0]} is used in a block that is computed again in the backward pass, where "
+                "Keras would take the layer's own weights in place of the given ones.",
+                "Build the layer under keras.RematScope, in place of keras.remat or recompute_grad.",
+            )
         for name, weight in weights.items():
             if id(weight) in scope.assigned:
                 raise InteropGradientError(

@@ -30,6 +30,7 @@ def open_objects(module: Any, backend: str, objects: ModuleObjects) -> Module:
     tensors, trainable = objects.named(module), objects.trainable(module)
 
     def call(params: dict[str, Any], state: dict[str, Any], args: Any, kwargs: Any) -> tuple[Any, ...]:
+        params = {name: objects.as_weight(x) for name, x in params.items()}
         given = [*params.values(), *_tensors_in((args, kwargs), objects)]
         run = _Run(module, objects, params, state)
         after_derivatives(run.twins.dissolve)
@@ -139,10 +140,11 @@ def _require_no_memory(run: _Run, side: Side, state: dict[str, Tensor], call: Tr
 
     def following(module: Any) -> tuple[_Run, list[Any]]:
         later = _Run(module, objects, run.params, state)
+        after_derivatives(later.twins.dissolve)
         args, kwargs = map_leaves(
             lambda x: objects.clone(x) if isinstance(x, objects.tensor_type) else x, call
         )
-        with drawing_from(side, random), objects.unrecorded():
+        with drawing_from(side, random):
             result = later.twin(*args, **kwargs)
         after = objects.named(later.twin)
         return later, _values_in([result, [after[name] for name in state]])

@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
 from interop._base.aliases import Tensor
@@ -60,6 +59,6 @@ class ModuleObjects(ABC):
     ) -> list[str]:
         """The names of the `own` weights that the outputs' graph reaches, other than through `given`."""
 
-    @abstractmethod
-    def unrecorded(self) -> AbstractContextManager[Any]:
-        """Turns the recording of gradients off."""
+    def as_weight(self, x: Tensor) -> Tensor:
+        """What a module is to hold for a given parameter."""
+        return x

@@ -192,13 +192,13 @@ def test_a_batched_function_is_called_once(source, target):
 
 @into_torch_from("jax")
 @pytest.mark.parametrize("compiled", [False, True])
-def test_dropout_is_right_or_raises(source, target, compiled):
+def test_randomness_that_cannot_be_replayed_is_right_or_raises(source, target, compiled):
     import jax
     import torch
 
-    dropout = interop.wrap(lambda x: torch.dropout(x, 0.5, True), "torch", out=like)
+    own = torch.Generator().manual_seed(0)
+    dropout = interop.wrap(lambda x: x * torch.randint(2, (2,), generator=own), "torch", out=like)
     both = (jax.jit if compiled else lambda f: f)(lambda x: jax.jvp(dropout, (x,), (x,)))
-    torch.manual_seed(0)
     outcomes = set()
     for _ in range(30):
         try:
