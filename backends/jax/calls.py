@@ -266,9 +266,7 @@ def _lower(context: Any, *operands: Any, host: _Host) -> Any:
         # On several devices a callback can have no side effect, so an operand that has one keeps two apart.
         unique = jax.lax.rng_uniform(np.float32(0), np.float32(1), ()) if may_be_random else np.float32(0)
         results = jax.pure_callback(
-            lambda _, *arrays: host.run(list(map(np.asarray, arrays)), device),
-            forms,
-            unique, *inputs
+            lambda _, *arrays: host.run(list(map(np.asarray, arrays)), device), forms, unique, *inputs
         )
         return [placed_beside(inputs, result) for result in results]
 

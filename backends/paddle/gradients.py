@@ -85,7 +85,9 @@ class Primitives(Gradients):
                     if final:
                         found = graphs.gradients_of(ends, leaves, seeds)
                     else:
-                        found = graphs.differentiable_gradients_of(ends, leaves, seeds, graph.fused(is_linear))
+                        found = graphs.differentiable_gradients_of(
+                            ends, leaves, seeds, graph.fused(is_linear)
+                        )
             gradients = (paddle.zeros_like(x) if g is None else g for x, g in zip(leaves, found, strict=True))
             return [next(gradients) if want else None for want in wanted]
 

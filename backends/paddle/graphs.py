@@ -79,7 +79,9 @@ def differentiable_gradients_of(
         for name in fused:
             core._add_skip_comp_ops(f"{name}_grad")
         try:
-            return paddle.grad(outputs, inputs, seeds, retain_graph=True, create_graph=True, allow_unused=True)
+            return paddle.grad(
+                outputs, inputs, seeds, retain_graph=True, create_graph=True, allow_unused=True
+            )
         finally:
             core.set_prim_eager_enabled(was_enabled)
             for name in fused:
@@ -98,4 +100,6 @@ def accumulated_gradients_of(outputs: list[Tensor], leaves: list[Tensor], seeds:
 
 
 def _dense_copy(gradient: Tensor) -> Any:
-    return gradient.detach().clone() if gradient.is_dense() else interop.to(gradient, "paddle", layout="dense")
+    return (
+        gradient.detach().clone() if gradient.is_dense() else interop.to(gradient, "paddle", layout="dense")
+    )

@@ -59,7 +59,9 @@ class Flat:
         tensors, self.skeleton, others = take_leaves(results, tensor_source)
         if self.recording and any(isinstance(leaf, float | complex | np.inexact) for leaf in others):
             has_real = self.keeps_numbers or any(is_inexact(spec(x).dtype) for x in tensors)
-            results = map_leaves(partial(_as_tensor, caller=self.call.caller, spares_python=has_real), results)
+            results = map_leaves(
+                partial(_as_tensor, caller=self.call.caller, spares_python=has_real), results
+            )
             tensors, self.skeleton, others = take_leaves(results, tensor_source)
         check_hidden(results, others, self.call.caller, "result", recording=self.recording)
         gradients = callee.gradients if self.recording and not function.vjp else None

@@ -36,7 +36,9 @@ def higher_derivative(
                 results, probed = differentiate(steps, recording, prepare, inputs)
                 recording.require_repeat(probed, first.inputs, inputs, device)
                 # Differentiating three times over may divide zero by zero, where twice does not.
-                is_direct = not is_hessian or not any(np.isnan(x).any() for x in _on_host(recording, results) if x is not None)
+                is_direct = not is_hessian or not any(
+                    np.isnan(x).any() for x in _on_host(recording, results) if x is not None
+                )
             if not is_direct:
                 results = _push_by_symmetry(recording, prepare, steps, inputs, device)
             if gradients.omits_derivatives or not is_direct:
@@ -62,7 +64,11 @@ def _on_host(recording: Recording, tensors: Sequence[Any]) -> list[Any]:
 
 
 def _push_by_symmetry(
-    recording: Recording, prepare: Prepare, steps: Sequence[Step], inputs: Sequence[Tensor], device: str | None
+    recording: Recording,
+    prepare: Prepare,
+    steps: Sequence[Step],
+    inputs: Sequence[Tensor],
+    device: str | None,
 ) -> list[Any]:
     """The tangent of a gradient from two reverse passes. Forward mode would take a third, which few have."""
     pull, push = steps
@@ -81,7 +87,9 @@ def _push_by_symmetry(
     if not terms:
         return [None] * sum(push.outputs)
     sums = [[x for x in column if x is not None] for column in zip(*terms, strict=True)]
-    return list(compress([np.asarray(sum(found[1:], found[0])) if found else None for found in sums], push.outputs))
+    return list(
+        compress([np.asarray(sum(found[1:], found[0])) if found else None for found in sums], push.outputs)
+    )
 
 
 def _push_by_rows(

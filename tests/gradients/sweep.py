@@ -112,7 +112,9 @@ def check(backend, expression):
         variants = ("xy", "x", "y") if re.search(r"\by\b", expression) else ("x",)
         refused = set().union(*(_check(backend, expression, moving) for moving in variants))
     allowed = MAY_REFUSE.get(backend, {})
-    unexpected = [mode for mode in MODES if mode in refused and not re.search(allowed.get(mode, "^$"), expression)]
+    unexpected = [
+        mode for mode in MODES if mode in refused and not re.search(allowed.get(mode, "^$"), expression)
+    ]
     assert not unexpected, f"refused: {unexpected}"
 
 

@@ -20,7 +20,11 @@ def keras_model(is_functional):
         keras.layers.Dense(2, "tanh", bias_regularizer="l1"),
     ]
     inputs = keras.Input((3,))
-    return keras.Model(inputs, layers[1](layers[0](inputs))) if is_functional else keras.Sequential([inputs, *layers])
+    return (
+        keras.Model(inputs, layers[1](layers[0](inputs)))
+        if is_functional
+        else keras.Sequential([inputs, *layers])
+    )
 
 
 @needs_keras
@@ -45,7 +49,9 @@ def test_keras_losses_and_recomputation(remat, is_functional):
     with tf.GradientTape() as tape:
         total = tf.reduce_sum(plain(X)) + sum(plain.losses)
     assert len(losses) == 3
-    assert_close([x.grad for x in params.values()], tape.gradient(total, plain.trainable_variables), atol=1e-5)
+    assert_close(
+        [x.grad for x in params.values()], tape.gradient(total, plain.trainable_variables), atol=1e-5
+    )
 
 
 @needs_keras

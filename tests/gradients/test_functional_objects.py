@@ -31,7 +31,9 @@ def module_of(forward, base=None, **attributes):
 
 def moved(params):
     random = np.random.default_rng(1)
-    return {k: x + random.normal(size=x.shape).astype(x.dtype) for k, x in interop.to(params, "numpy").items()}
+    return {
+        k: x + random.normal(size=x.shape).astype(x.dtype) for k, x in interop.to(params, "numpy").items()
+    }
 
 
 def contents(module):
@@ -44,7 +46,9 @@ def contents(module):
 def from_jax(apply, weights, state):
     import jax
 
-    return jax.grad(lambda w: (apply(w, interop.to(state, "jax"), X)[0] ** 2).sum())(interop.to(weights, "jax"))
+    return jax.grad(lambda w: (apply(w, interop.to(state, "jax"), X)[0] ** 2).sum())(
+        interop.to(weights, "jax")
+    )
 
 
 def from_torch(apply, weights, state):
@@ -187,7 +191,9 @@ def paddle_module(name):
 
 @needs_paddle
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
-@pytest.mark.parametrize("name", ["recompute", "reentrant recompute", "used twice", "weight_norm", "spectral_norm"])
+@pytest.mark.parametrize(
+    "name", ["recompute", "reentrant recompute", "used twice", "weight_norm", "spectral_norm"]
+)
 def test_a_paddle_layer(name):
     import paddle
 
@@ -220,7 +226,11 @@ def test_threads_share_a_module():
     module.forward = lambda x: module.b(module.a(x).tanh())
     _, params, state = interop.functional(module)
     cases = [{name: x * scale for name, x in moved(params).items()} for scale in (1, 2)]
-    expected, before, found = [from_jax(interop.functional(module)[0], w, state) for w in cases], contents(module), []
+    expected, before, found = (
+        [from_jax(interop.functional(module)[0], w, state) for w in cases],
+        contents(module),
+        [],
+    )
 
     def work(index):
         apply = interop.functional(module)[0]

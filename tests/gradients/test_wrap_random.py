@@ -15,7 +15,9 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit", "ignore::Deprecati
 
 
 def called_from(*names, into=RANDOM):
-    return pytest.mark.among(lambda source, target: source.name in names and source.name != target.name in into)
+    return pytest.mark.among(
+        lambda source, target: source.name in names and source.name != target.name in into
+    )
 
 
 def dropout_in(kit, out=lambda x: x):
@@ -121,10 +123,14 @@ def test_two_calls_on_several_devices():
 
 @called_from("jax", "tensorflow")
 def test_a_long_loop_works_the_first_time(source, target):
-    module, dropout, rows = __import__(source.name), dropout_in(target), source.make(np.ones((20, 64), np.float32))
+    module, dropout, rows = (
+        __import__(source.name),
+        dropout_in(target),
+        source.make(np.ones((20, 64), np.float32)),
+    )
 
     def both(x):
-        mapped = (module.lax.map if source.name == "jax" else module.map_fn)
+        mapped = module.lax.map if source.name == "jax" else module.map_fn
         return gradient_kit(source).pull(lambda x: [mapped(dropout, x)], [x], [x])
 
     for fn in (both, module.jit(both) if source.name == "jax" else module.function(both, autograph=False)):
@@ -163,7 +169,8 @@ def test_higher_derivatives_use_the_first_runs_mask_and_draw_nothing(source, tar
 
 @pytest.mark.needs("jax")
 @pytest.mark.parametrize(
-    "backend", [pytest.param(name, marks=pytest.mark.needs(name)) for name in ("torch", "paddle", "tensorflow")]
+    "backend",
+    [pytest.param(name, marks=pytest.mark.needs(name)) for name in ("torch", "paddle", "tensorflow")],
 )
 @pytest.mark.filterwarnings("ignore:When training", "ignore::DeprecationWarning:keras")
 def test_extra_runs_do_not_update_running_statistics(backend):

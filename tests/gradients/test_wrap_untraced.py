@@ -12,9 +12,9 @@ X = np.array([3, 4], np.float32)
 ONE = np.ones((), np.float32)
 pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit", "ignore:Converting a tensor with requires_grad")
 leaving = pytest.mark.among(
-    lambda source, target: source is not target
-    and differentiates(source)
-    and target.name in ("torch", "tensorflow", "paddle")
+    lambda source, target: (
+        source is not target and differentiates(source) and target.name in ("torch", "tensorflow", "paddle")
+    )
 )
 
 
@@ -72,7 +72,12 @@ def test_a_number_in_every_mode():
 
     total = interop.wrap(lambda x: x.sum().item(), "torch", out=interop.Spec())
     beside = interop.wrap(lambda x: (x, x.sum().item()), "torch", out=lambda x: (x, interop.Spec()))
-    for fn in (jax.grad(total), jax.jit(jax.grad(total)), jax.jacfwd(total), jax.grad(jax.jit(lambda x: beside(x)[1]))):
+    for fn in (
+        jax.grad(total),
+        jax.jit(jax.grad(total)),
+        jax.jacfwd(total),
+        jax.grad(jax.jit(lambda x: beside(x)[1])),
+    ):
         with pytest.raises(Exception, match="vjp="):
             np.asarray(fn(jax.numpy.asarray(X)))
 
@@ -186,7 +191,10 @@ def test_a_sparse_argument_under_a_tape_outside_its_function():
             tape.watch(x)
             y = fn()
         assert_array_equal(tape.gradient(y, x), [4, 3])
-        with tf.GradientTape() as tape, pytest.raises(interop.InteropError, match="sparse and needs a gradient"):
+        with (
+            tf.GradientTape() as tape,
+            pytest.raises(interop.InteropError, match="sparse and needs a gradient"),
+        ):
             (tape.watch(values), fn())
 
 
