@@ -1,12 +1,12 @@
 """interop.functional: a module as a pure function of its parameters and state."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from interop._base.aliases import Tree
+from interop._base.aliases import Tensor, Tree
 from interop._base.errors import InteropError, InteropTypeError, InteropValueError, summary, type_name
 from interop._base.spec import Spec
 from interop._convert.calls import spec
@@ -78,8 +78,20 @@ class _Pure:
                     }
                 )
             some_args, some_kwargs = map_leaves(stand_in, (args, kwargs))
+            found = []
+
+            def run(weights: Sequence[Tensor]) -> list[Tensor]:
+                given = dict(zip(own[0], weights, strict=True))
+                found.append(spec(self(given, own[1], *some_args, **some_kwargs)))
+                return []
+
             with drawing_from(side, random_state(side)):
-                return spec(self(*own, *some_args, **some_kwargs))
+                # A checkpointed block warns, in training mode, if nothing in it has a gradient.
+                if side.gradients and getattr(self.module, "training", False) is True:
+                    side.gradients.vjp(run, list(own[0].values()), [True] * len(own[0]))
+                else:
+                    run(list(own[0].values()))
+            return found[0]
 
         try:
             is_open = any(-1 in leaf.shape for leaf in _specs((args, kwargs))[0])
