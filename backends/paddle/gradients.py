@@ -6,6 +6,7 @@ custom op is a chain of Paddle's own ops, whose values are swapped for ours and 
 
 import functools
 import math
+import threading
 from collections.abc import Callable, Sequence
 from itertools import compress
 from typing import Any
@@ -142,10 +143,12 @@ class Primitives(Gradients):
         set_translator = getattr(paddle.base.core, "set_eval_frame", None)
         if set_translator is None:
             return function
+        lock = threading.Lock()
 
         def untranslated(*arguments: Any) -> Any:
             # The mark stops only the source rewriter. The bytecode one follows every call, and never ends.
-            translator = set_translator(None)
+            with lock:  # at which another framework's tracer gives up on this frame, with no warning
+                translator = set_translator(None)
             try:
                 return function(*arguments)
             finally:

@@ -49,7 +49,7 @@ class Function(NamedTuple):
 class Call:
     """It keeps none of the caller's inputs, which may be tracers or may come to depend on the outputs."""
 
-    __slots__ = ("arguments", "caller", "constants", "function", "results", "sparse", "updates")
+    __slots__ = ("arguments", "caller", "constants", "function", "results", "sparse", "stopped", "updates")
 
     def __init__(
         self,
@@ -63,6 +63,7 @@ class Call:
         self.function, self.caller, self.arguments = function, caller, arguments
         self.constants, self.sparse = constants, sparse
         self.results: Any = None  # the skeleton, once the function has run or been staged
+        self.stopped: Sequence[int] = ()  # the results that are known to have no gradient
         self.updates: dict[int, Any] = {}  # of the Flax variables among the arguments
 
     @property
@@ -82,6 +83,7 @@ class Call:
             if visit
             else run()
         )
+        self.stopped = pullback.recording.stopped if pullback else ()
         return outputs, pullback
 
     @contextmanager

@@ -24,7 +24,7 @@ from interop._trees.walk import fill, map_leaves, path_of, take_leaves
 class Flat:
     __slots__ = (
         *("call", "constants", "foreign", "keepsakes", "random", "recording", "skeleton", "untraced"),
-        *("keeps_numbers", "updates"),
+        *("keeps_numbers", "stopped", "updates"),
     )
 
     def __init__(self, call: Any, constants: dict[int, Any], recording: bool, keeps_numbers: bool) -> None:
@@ -33,7 +33,8 @@ class Flat:
         self.keeps_numbers = keeps_numbers
         self.foreign: dict[int, Any] = {}  # its other tensors, by index
         self.skeleton: Tree = None
-        self.untraced: list[int] = []  # the real or complex ones that have no path to the inputs
+        # The real or complex ones that have no path to the inputs: on purpose, and perhaps by accident.
+        self.stopped, self.untraced = list[int](), list[int]()
         self.keepsakes, self.updates = Keepsakes(), dict[int, Any]()
         self.random = random_state(call.function.callee) if recording else None
 
@@ -65,14 +66,17 @@ class Flat:
             tensors, self.skeleton, others = take_leaves(results, tensor_source)
         check_hidden(results, others, self.call.caller, "result", recording=self.recording)
         gradients = callee.gradients if self.recording and not function.vjp else None
+        state, self.keepsakes.state = self.keepsakes.state, {}
         for index, x in enumerate(tensors):
             is_callees = source_of(x) is callee.loaded
             is_traced = is_callees and gradients and gradients.tracks(x)
             if is_callees and callee.is_dense(x):
                 own.append(x)
-                self.untraced += (
-                    [index] if gradients and not is_traced and is_inexact(callee.dtype_of(x)) else []
-                )
+                if gradients and id(x) in state:
+                    self.stopped.append(index)
+                elif gradients and not is_traced and is_inexact(callee.dtype_of(x)):
+                    may_be_lost = gradients.reading_methods or gradients.omits_derivatives
+                    (self.untraced if may_be_lost else self.stopped).append(index)
             elif is_traced:
                 raise InteropTypeError(
                     f"result{path_of(self.skeleton, index)} is sparse and has a gradient, which crosses "

@@ -12,6 +12,7 @@ from interop._base.spec import Spec
 from interop._convert.calls import spec
 from interop._core import to
 from interop._gradients.handover import side_of
+from interop._gradients.keepsakes import mark_as_state
 from interop._gradients.reruns import drawing_from, random_state
 from interop._gradients.wrapper import module_in, wrap
 from interop._protocol.registry import backend_named
@@ -48,6 +49,7 @@ class _Pure:
                     "Pass dicts with the names that interop.functional gave.",
                 )
         result, new_state, *losses = module.call(dict(params), dict(state), args, kwargs)
+        mark_as_state(new_state.values())
         return result, {name: new_state[name] for name in state}, *losses
 
     def out(self, params: Any, state: Any, /, *args: Any, **kwargs: Any) -> Tree:

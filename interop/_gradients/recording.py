@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from functools import partial
 from itertools import compress
 from typing import Any, Protocol
 
@@ -44,8 +43,8 @@ class Recording:
     """The callee's pull-back, on the caller's tensors. It undoes the forward pass's narrowing and moves."""
 
     __slots__ = (
-        *("call", "callee", "findings", "inputs", "is_spent", "keepsakes", "order", "outputs", "own"),
-        *("pullback", "random", "shapes", "skeleton", "sketch", "untraced"),
+        *("call", "callee", "findings", "inputs", "is_spent", "keepsakes", "keeps_numbers", "order", "outputs", "own"),
+        *("pullback", "random", "shapes", "skeleton", "sketch", "stopped", "untraced"),
     )
 
     def __init__(
@@ -58,9 +57,9 @@ class Recording:
         # These hold indices among the function's tensors. `order` has one, or None, for each of the caller's.
         self.order: Sequence[int | None] = range(len(own) + len(run.foreign))
         self.own: list[int] = [index for index in range(len(self.order)) if index not in run.foreign]
-        self.untraced: list[int] = run.untraced
+        self.stopped, self.untraced = run.stopped, run.untraced
         self.sketch = sketch(self.callee, own) if getattr(pullback, "is_single_use", False) else None
-        self.is_spent = False
+        self.is_spent, self.keeps_numbers = False, run.keeps_numbers
         self.findings: dict[str, Any] = {}  # of the checks on higher derivatives, which every row shares
 
     @property
@@ -83,7 +82,13 @@ class Recording:
                 "Give its gradient as vjp=.",
             )
         with self.call.again(self.random) as call:
-            yield partial(call.prepare, inputs[: len(self.inputs)], lent_from)
+
+            def prepare() -> tuple[list[Tensor], Any]:
+                taken, run = call.prepare(inputs[: len(self.inputs)], lent_from)
+                run.keeps_numbers = self.keeps_numbers  # so that its results are numbered as the first's were
+                return taken, run
+
+            yield prepare
 
     def pull(
         self, cotangents: Sequence[Tensor], inputs: Sequence[Tensor] | None, lent_from: str | None = None
@@ -149,6 +154,7 @@ class Recording:
             i for i in compress(self.order, used) if i is not None and (is_unreached or i in self.untraced)
         ]
         indices = [i for i in indices if (*self.wanted, i) not in function.constant_results]
+        indices = [i for i in indices if i not in self.stopped]
         foreign = [index for index in indices if index not in self.own]
         if not indices or (inputs is None and not foreign):
             return

@@ -50,6 +50,8 @@ def _call(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
     try:
         if caller.gradients:
             outputs = caller.gradients.custom_op(call, inputs)
+            if call.stopped and (objects := caller.gradients.module_objects):
+                outputs = [objects.detached(y) if i in call.stopped else y for i, y in enumerate(outputs)]
         else:
             outputs, _ = call.forward(inputs, [False] * len(inputs))
             outputs = caller.loaded.own_calls.guarded(outputs, inputs, _no_gradient(function, caller.name))

@@ -12,7 +12,10 @@ import interop.testing
 STEPS = 4
 KERAS = os.environ.get("KERAS_BACKEND", "tensorflow")
 OWNERS = {"keras": KERAS, "flax": "jax", "paddle": "paddle"}
-pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
+# Paddle's batch norm gives the second, and torch's compiler the third at any graph break.
+pytestmark = pytest.mark.filterwarnings(
+    "ignore::DeprecationWarning", "ignore:When training, we now", "ignore:The .grad attribute"
+)
 
 
 def in_torch(loss, params, state, batch, is_compiled):

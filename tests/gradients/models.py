@@ -104,7 +104,7 @@ def transformer(name, checkpoints):
     else:
         module = transformers.BertForMaskedLM(transformers.BertConfig(**sizes, intermediate_size=32))
     if checkpoints != "off":
-        module.gradient_checkpointing_enable({"use_reentrant": checkpoints == "reentrant"})
+        module.activation_checkpointing_enable({"use_reentrant": checkpoints == "reentrant"})
     return TorchModel(module.train(), TOKENS, lambda result: result.logits)
 
 

@@ -184,6 +184,25 @@ def test_paddle_to_static_breaks_its_graph():
     assert run_isolated(code).strip() == "[24.0, 48.0]"
 
 
+@pytest.mark.needs("paddle", "torch")
+@pytest.mark.parametrize("modules", ["torch._dynamo, paddle", "paddle, torch._dynamo"])
+def test_two_compilers_in_either_order(modules):
+    code = f"""
+        import importlib, warnings
+        import interop, numpy as np
+
+        for name in {modules.split(", ")}:
+            importlib.import_module(name)
+            square = interop.wrap(np.square, "numpy")
+        import paddle, torch
+
+        warnings.simplefilter("error", UserWarning)
+        print(torch.compile(lambda x: square(x * 2), backend="eager")(torch.ones(1)).item())
+        print(paddle.jit.to_static(lambda x: square(x * 2), full_graph=False)(paddle.ones(1)).item())
+    """
+    assert run_isolated(code).split() == ["4.0", "4.0"]
+
+
 @pytest.mark.needs("jax", "tensorflow")
 def test_nothing_starts_before_the_first_call():
     code = """

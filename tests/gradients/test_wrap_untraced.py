@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import interop
+from interop.testing.kits import kit_for
 from interop.testing import assert_close
 from interop.testing.gradient_kits import differentiates, gradient_kit
 
@@ -64,6 +65,34 @@ def test_constants_and_stopped_gradients_give_zeros(source, target):
             runs.clear()
             assert_array_equal(gradient(source, lambda x, wrapped=wrapped: sum(wrapped(x))), [18, 32])
         assert len(runs) == 1
+
+
+@pytest.mark.needs("jax", "torch")
+def test_a_stopped_result_does_not_join_one_step_to_the_next():
+    import jax
+    import torch
+
+    cell = interop.wrap(lambda w, h: ((w * h).sum(), jax.lax.stop_gradient(w * h)), "jax")
+    w, h = torch.tensor(X, requires_grad=True), torch.ones(2)
+    for _ in range(2):
+        loss, h = cell(w, h)
+        loss.backward()
+    assert_array_equal(w.grad, X + 1)
+
+
+@pytest.mark.needs("paddle", "torch")
+@pytest.mark.filterwarnings("ignore:When training")
+@pytest.mark.parametrize(("caller", "callee"), [("torch", "paddle"), ("paddle", "torch")])
+def test_new_state_is_outside_the_callers_graph(caller, callee):
+    nn, kit = __import__(callee).nn, kit_for(caller)
+    apply, *weights = interop.functional((nn.BatchNorm1d if callee == "torch" else nn.BatchNorm1D)(1))
+    params, state = interop.to(weights, caller)
+    params = {name: kit.tracked(x) for name, x in params.items()}
+    for fn in (apply, apply, interop.wrap(apply, callee)):
+        y, state = fn(params, state, kit.make(X[:, None]))
+        y.sum().backward()
+        assert not any(map(kit.is_tracked, state.values()))
+    assert_array_equal(kit.read(params["bias"].grad), [6])
 
 
 @pytest.mark.needs("jax", "torch")
