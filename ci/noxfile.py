@@ -219,6 +219,23 @@ def libraries(session: nox.Session) -> None:
     run_lane_file(session, "tests/libraries/lane_tables.py", "pandas", "polars", "pyarrow", "torch", *EXTRAS)
     run_lane_file(session, "tests/libraries/lane_libraries.py", *LIBRARIES, "tensorflow", "jax")
     run_lane_file(session, "tests/gradients/test_functional.py")
+    run_lane_file(session, "tests/gradients/test_functional_libraries.py")
+
+
+@slow
+def models(session: nox.Session) -> None:
+    """Real models, trained from every other framework."""
+    run_lane_file(session, "tests/gradients/lane_models.py", *FIVE, *EXTRAS, "flax", "optax", "transformers")
+    for backend in ("jax", "torch"):
+        with outside(session):
+            options = ("-q", "-k", "keras", "tests/gradients/lane_models.py")
+            session.run("pytest", *options, env={"KERAS_BACKEND": backend})
+
+
+@slow
+def sweep(session: nox.Session) -> None:
+    """Each framework's common operations, in every mode, against finite differences."""
+    run_lane_file(session, "tests/gradients/lane_sweep.py", *FIVE, *EXTRAS)
 
 
 @slow

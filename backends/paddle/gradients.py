@@ -89,6 +89,9 @@ class Primitives(Gradients):
                         found = graphs.differentiable_gradients_of(
                             ends, leaves, seeds, graph.fused(is_linear)
                         )
+                        if "dropout" in graph.operations:  # it fails if a pass reaches only its mask
+                            zero = paddle.add_n(list(map(_one_element, ends))).reshape([]) * 0
+                            found = [g if g is None else g + zero.astype(g.dtype) for g in found]
             gradients = (paddle.zeros_like(x) if g is None else g for x, g in zip(leaves, found, strict=True))
             return [next(gradients) if want else None for want in wanted]
 

@@ -16,6 +16,7 @@ from interop.backend import Gradients, Spec, Tensor
 from . import replays
 from .graphs import NumberWatch, gradients_of, is_reentrant, nodes_under
 from .modules import Modules
+from .unfused import LAST_RIGHT_NODE, Unfused
 
 _Function: Any = torch.autograd.Function
 _CHEAP_TO_CLONE = 1 << 16  # bytes
@@ -75,7 +76,8 @@ class Primitives(Gradients):
                 x.clone().requires_grad_(x.requires_grad or want)
                 for x, want in zip(inputs, wanted, strict=True)
             ]
-            outputs, leaves = fn([x.clone() for x in sources]), list(compress(sources, wanted))
+            with Unfused():
+                outputs, leaves = fn([x.clone() for x in sources]), list(compress(sources, wanted))
 
         def pullback(cotangents: Sequence[Tensor], final: bool) -> list[Any]:
             used = [y.requires_grad and c is not None for y, c in zip(outputs, cotangents, strict=True)]
@@ -337,6 +339,8 @@ def _watch_custom_functions(roots: list[Tensor], stack: ExitStack) -> None:
     for node in nodes_under(root.grad_fn for root in roots):
         if is_reentrant(node):
             raise NotImplementedError("its checkpoint needs use_reentrant=False")
+        if LAST_RIGHT_NODE.search(node.name()):
+            raise NotImplementedError("it has to call its norm through torch.nn or torch.nn.functional")
         if isinstance(node, torch.autograd.function.BackwardCFunction):
             stack.enter_context(node.register_hook(partial(check, node.name())))
 

@@ -1,11 +1,12 @@
 """Forward mode and higher derivatives, checked against what the recorded first derivative implies.
 
-A framework may take a derivative that it lacks for zeros. A gradient is linear in its cotangent, and a second
+A framework may take a derivative that it lacks for zeros. A gradient is linear in its cotangent, and any higher
 derivative is symmetric, so a missing term shows as a breach of one or the other.
 """
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import compress
 from typing import Any
@@ -31,18 +32,16 @@ def higher_derivative(
     is_hessian = [step.is_reverse for step in steps] == [True, False]
     try:
         with recording.again(inputs, device) as prepare:
-            is_direct = not (is_hessian and gradients.omits_derivatives)
-            if is_direct:
-                results, probed = differentiate(steps, recording, prepare, inputs)
-                recording.require_repeat(probed, first.inputs, inputs, device)
-                # Differentiating three times over may divide zero by zero, where twice does not.
-                is_direct = not is_hessian or not any(
-                    np.isnan(x).any() for x in _on_host(recording, results) if x is not None
-                )
-            if not is_direct:
+            results = None
+            if not is_hessian:
+                results = _directly(recording, prepare, steps, inputs, device)
+            elif not gradients.omits_derivatives:
+                with suppress(NotImplementedError, FloatingPointError):
+                    results = _directly(recording, prepare, steps, inputs, device)
+            if results is None:
                 results = _push_by_symmetry(recording, prepare, steps, inputs, device)
-            if gradients.omits_derivatives or not is_direct:
-                _require_consistent(recording, prepare, len(steps) > 1, inputs, device)
+            if gradients.omits_derivatives:
+                _require_consistent(recording, prepare, len(steps), inputs, device)
     except InteropError:
         raise
     except Exception as error:
@@ -61,6 +60,24 @@ def higher_derivative(
 
 def _on_host(recording: Recording, tensors: Sequence[Any]) -> list[Any]:
     return [None if x is None else host_array(recording.callee.densified(x)) for x in tensors]
+
+
+def _directly(
+    recording: Recording,
+    prepare: Prepare,
+    steps: Sequence[Step],
+    inputs: Sequence[Tensor],
+    device: str | None,
+) -> list[Any]:
+    results, probed = differentiate(steps, recording, prepare, inputs)
+    recording.require_repeat(probed, steps[0].inputs, inputs, device)
+    # A third pass may divide zero by zero where the derivative is finite. A forward step takes two.
+    passes = sum(1 if step.is_reverse else 2 for step in steps)
+    if passes > 2 and any(np.isnan(x).any() for x in _on_host(recording, results) if x is not None):
+        vectors = (host_array(x) for x in inputs[steps[0].residuals :] if x is not None)
+        if all(np.isfinite(x).all() for x in (*probed, *vectors)):
+            raise FloatingPointError("it gives NaN")
+    return results
 
 
 def _push_by_symmetry(
@@ -125,18 +142,19 @@ def _products(ones: Sequence[Any], others: Sequence[Any]) -> Array:
 def _require_consistent(
     recording: Recording,
     prepare: Prepare,
-    is_second_order: bool,
+    order: int,
     inputs: Sequence[Tensor],
     device: str | None,
 ) -> None:
-    wanted, finding = tuple(recording.wanted), f"is consistent {is_second_order}"
+    wanted, finding = tuple(recording.wanted), f"is consistent {order}"
     if finding not in recording.findings:
         probe = recording.placed(recording.probe())
         used, count = tuple(seed is not None for seed in probe), len(wanted)
         seeds = list(compress(probe, used))
         gradient = list(compress(recording.probed(inputs, device), wanted))
         # The derivative of that gradient, with respect to its cotangents and perhaps to the inputs.
-        moving = (*(flag and is_second_order for flag in wanted), *[True] * len(seeds))
+        moving = (*(flag and order > 1 for flag in wanted), *[True] * len(seeds))
+        steps: Sequence[Step]
         steps = Step(True, wanted, used, count), Step(True, moving, (True,) * len(gradient), len(moving))
         random, split = np.random.default_rng(1), sum(moving[:count])
         u, v = ([np.asarray(random.normal(size=g.shape)) for g in gradient] for _ in range(2))
@@ -147,8 +165,14 @@ def _require_consistent(
 
         by_u, size = along(u), _products(gradient, u)
         sides = [(_products(by_u[split:], list(map(host_array, seeds))), size)]
-        if is_second_order:
+        if order > 1:
             sides.append((_products(by_u[:split], v), _products(along(v)[:split], u)))
+        if order > 2:
+            ends = (len(moving) + index * len(u) for index in range(order - 1))
+            tower = (Step(True, (*wanted, *[False] * (end - count)), (True,) * len(u), end) for end in ends)
+            steps, rest = (steps[0], *tower), u * (order - 2)
+            outermost = _products(along([*rest, *u]), v)
+            sides += [(outermost, _products(along(moved), u)) for moved in ([*v, *rest], [*rest, *v])]
         is_narrow = any(form and form[0].endswith("16") for form in (*recording.inputs, *recording.outputs))
         with np.errstate(all="ignore"):  # a NaN is no evidence either way
             recording.findings[finding] = not any(

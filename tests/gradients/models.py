@@ -100,7 +100,9 @@ def transformer(name, checkpoints):
     __import__("torch").manual_seed(0)
     sizes = {"vocab_size": 50, "hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2}
     if name == "gpt2":
-        module = transformers.GPT2LMHeadModel(transformers.GPT2Config(**sizes, bos_token_id=0, eos_token_id=0))
+        module = transformers.GPT2LMHeadModel(
+            transformers.GPT2Config(**sizes, bos_token_id=0, eos_token_id=0)
+        )
     else:
         module = transformers.BertForMaskedLM(transformers.BertConfig(**sizes, intermediate_size=32))
     if checkpoints != "off":

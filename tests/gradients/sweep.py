@@ -6,17 +6,25 @@ import re
 import warnings
 
 import numpy as np
-from sweep_operations import OPERATIONS
+import pytest
+from sweep_operations import LACKING, OPERATIONS
 
 import interop
 
-MODES = "reverse", "forward", "reverse over reverse", "forward over reverse", "forward over forward"
+# Each mode, and how many times over the function's framework has to differentiate for it.
+MODES = {
+    "reverse": 1,
+    "forward": 1,
+    "reverse over reverse": 2,
+    "forward over reverse": 2,
+    "forward over forward": 3,
+    "reverse over forward": 3,
+    "reverse over reverse over reverse": 3,
+}
 _RANDOM = np.random.default_rng(0)
 # Evenly spaced, so that no step crosses a tie or a kink.
 _X, _Y, _C = _RANDOM.permutation(np.linspace(0.2113, 0.8931, 36)).reshape(3, 3, 4)
 POINT, DIRECTION = np.stack([_X, _Y]), _RANDOM.uniform(-1, 1, (2, 3, 4))
-# What a framework lacks, as patterns for the expressions that may be refused in a mode. Others have to work.
-MAY_REFUSE = {}
 
 
 def function_of(backend, expression, moving):
@@ -42,41 +50,30 @@ def function_of(backend, expression, moving):
     return interop.wrap(fn, backend)
 
 
-def _from_jax(fn, weights, mode):
-    import jax
-
-    def total(z):
-        return (fn(z) ** 2 * weights).sum()
-
-    if mode == "reverse":
-        return lambda z: jax.grad(total)(z)
-    if mode == "reverse over reverse":
-        return lambda z: jax.grad(lambda z: (jax.grad(total)(z) * DIRECTION).sum())(z)
-    if mode == "forward over forward":
-        return lambda z: jax.jvp(_from_jax(fn, weights, "forward"), (z,), (DIRECTION,))[1]
-    return lambda z: jax.jvp(fn if mode == "forward" else jax.grad(total), (z,), (DIRECTION,))[1]
+def derivative(caller, fn, weights, mode):
+    """Of `fn` along DIRECTION in forward mode, and the gradient of a weighted sum in reverse mode."""
+    transforms = importlib.import_module("torch.func" if caller == "torch" else caller)
+    direction, weights = interop.to((DIRECTION, weights), caller, copy=True)
+    outer, _, inner = mode.partition(" over ")
+    if outer == "forward":
+        below = derivative(caller, fn, weights, inner) if inner else fn
+        return lambda z: transforms.jvp(below, (z,), (direction,))[1]
+    return transforms.grad(total_under(caller, fn, weights, inner))
 
 
-def _from_torch(fn, weights, mode):
-    import torch
-    from torch.func import grad, jvp
+def total_under(caller, fn, weights, mode):
+    """A number that depends on all of a derivative."""
+    below = derivative(caller, fn, weights, mode) if mode else fn
+    direction, weights = interop.to((DIRECTION, weights), caller, copy=True)
+    return lambda z: (below(z) * direction if mode.startswith("reverse") else below(z) ** 2 * weights).sum()
 
-    direction = torch.tensor(DIRECTION)
 
-    def total(z):
-        return (fn(z) ** 2 * torch.tensor(weights)).sum()
-
-    if mode == "reverse":
-        return grad(total)
-    if mode == "reverse over reverse":
-        return grad(lambda z: (grad(total)(z) * direction).sum())
-    if mode == "forward over forward":
-        return lambda z: jvp(_from_torch(fn, weights, "forward"), (z,), (direction,))[1]
-    return lambda z: jvp(fn if mode == "forward" else grad(total), (z,), (direction,))[1]
+def caller_of(backend):
+    return "jax" if backend == "torch" else "torch"
 
 
 def _check(backend, expression, moving):
-    caller, derivative = ("jax", _from_jax) if backend == "torch" else ("torch", _from_torch)
+    caller = caller_of(backend)
     fn, refused = function_of(backend, expression, moving), set()
 
     def at(f, step=0.0):
@@ -91,14 +88,15 @@ def _check(backend, expression, moving):
 
     for mode in MODES:
         try:
-            found = at(derivative(fn, weights, mode))
+            found = at(derivative(caller, fn, weights, mode))
         except (interop.InteropError, LookupError, NotImplementedError):
             refused.add(mode)
             continue
-        if mode == "reverse":
-            found, expected = (found * DIRECTION).sum(), (2 * value * weights * slope(fn)).sum()
+        outer, _, inner = mode.partition(" over ")
+        if outer == "forward" or inner.startswith("reverse"):  # a second derivative is symmetric
+            expected = slope(derivative(caller, fn, weights, inner) if inner else fn)
         else:
-            expected = slope(fn if mode == "forward" else derivative(fn, weights, mode.split()[-1]))
+            found, expected = (found * DIRECTION).sum(), slope(total_under(caller, fn, weights, inner))
         floor = tolerance * max(1, np.abs(expected).max())
         np.testing.assert_allclose(found, expected, 0, floor, equal_nan=False, err_msg=f"{mode}, of {moving}")
     return refused
@@ -111,11 +109,18 @@ def check(backend, expression):
         warnings.simplefilter("ignore")
         variants = ("xy", "x", "y") if re.search(r"\by\b", expression) else ("x",)
         refused = set().union(*(_check(backend, expression, moving) for moving in variants))
-    allowed = MAY_REFUSE.get(backend, {})
+    lacking, text = LACKING.get(backend, ()), expression.replace(" ", "")
     unexpected = [
-        mode for mode in MODES if mode in refused and not re.search(allowed.get(mode, "^$"), expression)
+        mode
+        for mode in refused
+        if not any(part in text for parts in lacking[: MODES[mode]] for part in parts.split())
     ]
     assert not unexpected, f"refused: {unexpected}"
 
 
-CASES = [(backend, expression) for backend, expressions in OPERATIONS.items() for expression in expressions]
+def cases(choose=list):
+    return [
+        pytest.param(backend, expression, marks=pytest.mark.needs(backend, caller_of(backend)))
+        for backend, expressions in OPERATIONS.items()
+        for expression in choose(expressions)
+    ]

@@ -97,3 +97,28 @@ OPERATIONS = {
     ]
     for name, own in _OWN.items()
 }
+
+# Parts of the expressions that a framework cannot differentiate once, twice and three times, with no spaces.
+# These may be refused, and all others have to work.
+LACKING = {
+    "torch": ("", "hardsigmoid cdist", "logcumsumexp"),
+    "tensorflow": (
+        '"area" hsv_to_rgb',
+        "image.resize softmax_cross_entropy_with_logits(F.softmax(y)",
+        "cumulative_logsumexp linalg.det",
+    ),
+    "paddle": (
+        "linalg.solve linalg.qr m.cross prelu layer_norm(x,[4],y grid_sample group_norm(image(x),1)",
+        """
+        % ::2 m.tan( m.sinh m.cosh m.asin m.atan m.acosh einsum linalg relu6 selu log_softmax log2 log10 log1p
+        expm1 reciprocal logaddexp amax amin tril triu trace m.diag m.dot kron fmax rfft mish erfinv gamma logit
+        logsumexp logcumsumexp topk lerp addmm m.dist F.hard softsign shrink normalize l1_loss cross_entropy
+        nll_loss kl_div embedding layer_norm group_norm batch_norm F.conv max_pool2d interpolate unfold flatten m.sort
+        put_along_axis cummax log_sigmoid swish
+        """,
+        """
+        x**3 m.acos x.var x.std F.sigmoid F.glu sqrt m.square elu softplus hypot m.clip cosine_similarity mse_loss
+        instance_norm avg_pool2d F.pad
+        """,
+    ),
+}
