@@ -75,6 +75,8 @@ jobs:
           - libraries
           - scikit_learn
           - leaks
+          - models
+          - sweep
     steps:
       - uses: actions/checkout@v6
       - uses: actions/setup-python@v6

@@ -97,7 +97,14 @@ class _Pullback:
             self.zero(*form) if cotangent is None else conjugate(cotangent)
             for cotangent, form in zip(_keep(self.dependent, cotangents), self.forms, strict=True)
         ]
-        gradients = [conjugate(gradient) for gradient in self.pull(seeds)]
+        try:
+            gradients = [conjugate(gradient) for gradient in self.pull(seeds)]
+        except ValueError:  # a scan cannot take a symbolic zero for the results that it stacks
+            seeds = [
+                seed if isinstance(seed, jax.Array) or seed is None else np.zeros(*form)
+                for seed, form in zip(seeds, self.forms, strict=True)
+            ]
+            gradients = [conjugate(gradient) for gradient in self.pull(seeds)]
         self.find_fresh(gradients, seeds)
         return merge(self.wanted, gradients)
 

@@ -93,7 +93,7 @@ def _running_call() -> tuple[Any, list[Tensor]]:
 
 
 def refuse_outer_tapes(values: Tensor, is_watched: Callable[[Tensor], bool], refusal: Exception) -> None:
-    """Raises at each call of the traced function in which a tape outside it follows a sparse tensor's values."""
+    """Raises at each call of the traced function in which an outer tape follows a sparse tensor's values."""
     graph, sources = tf.compat.v1.get_default_graph(), {x.ref() for x in _placeholders_under(values)}
 
     def check() -> Any:

@@ -49,7 +49,7 @@ def gradients_of(edges: Sequence[Any], leaves: list[Tensor], seeds: Sequence[Ten
             leaf.grad = None
 
 
-class NumberWatch(TorchFunctionMode):
+class NumberWatch(TorchFunctionMode):  # type: ignore[misc]
     """Notices `float(x)`, which a profiler does not see."""
 
     has_seen = False

@@ -14,7 +14,7 @@ CHECKPOINT_FUNCTIONS = frozenset({_FIRST, _REPEAT, "checkpoint", _UNPACK})
 
 
 def _generators() -> list[Any]:
-    on_gpus = torch.cuda.default_generators if torch.cuda.is_initialized() else ()  # type: ignore[no-untyped-call]
+    on_gpus = torch.cuda.default_generators if torch.cuda.is_initialized() else ()
     return [torch.default_generator, *on_gpus]
 
 

@@ -23,7 +23,7 @@ _AXES: dict[Any, Callable[[dict[str, Any], int], list[int]]] = {
 }
 
 
-class Unfused(TorchFunctionMode):
+class Unfused(TorchFunctionMode):  # type: ignore[misc]
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         if func in _ATTENTION:

@@ -1,7 +1,7 @@
 """Forward mode and higher derivatives, checked against what the recorded first derivative implies.
 
-A framework may take a derivative that it lacks for zeros. A gradient is linear in its cotangent, and any higher
-derivative is symmetric, so a missing term shows as a breach of one or the other.
+A framework may take a derivative that it lacks for zeros. A gradient is linear in its cotangent, and any
+higher derivative is symmetric, so a missing term shows as a breach of one or the other.
 """
 
 import math
@@ -48,8 +48,9 @@ def higher_derivative(
         rows = sum(map(math.prod, recording.shapes))
         if len(steps) > 1 or rows > _ROWS or any("complex" in form[0] for form in recording.outputs):
             raise InteropModeError(
-                f"{recording.callee.name} cannot differentiate the gradient of {recording.call.function.name} "
-                f"({summary(error)}), which forward mode and higher derivatives need.",
+                f"{recording.callee.name} cannot differentiate the gradient of "
+                f"{recording.call.function.name} ({summary(error)}), which forward mode and higher "
+                "derivatives need.",
                 "Use a first derivative in reverse mode, or write that operation from simpler ones.",
             ) from error
         results = _push_by_rows(recording, first, inputs, device)

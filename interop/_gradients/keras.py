@@ -91,8 +91,8 @@ def open_layer(layer: Any) -> tuple[str, Module] | None:
             losses = [*scope.losses, *(w.regularizer(scope.get_current_value(w)) for w in regularised)]
         if scope.recomputed:
             raise InteropGradientError(
-                f"{scope.recomputed[0]} is used in a block that is computed again in the backward pass, where "
-                "Keras would take the layer's own weights in place of the given ones.",
+                f"{scope.recomputed[0]} is used in a block that is computed again in the backward pass, "
+                "where Keras would take the layer's own weights in place of the given ones.",
                 "Build the layer under keras.RematScope, in place of keras.remat or recompute_grad.",
             )
         for name, weight in weights.items():

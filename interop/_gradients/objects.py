@@ -42,7 +42,7 @@ def open_objects(module: Any, backend: str, objects: ModuleObjects) -> Module:
             raise InteropGradientError(
                 f"{type(module).__name__} used its own {stale[0]} in place of the given one, through a "
                 "global variable, a compiled part, or a view that it made earlier.",
-                "Reach the weight through `self` in every call, and compile the result of functional instead.",
+                "Reach the weight through `self` in every call, and compile only the result of functional.",
             )
         if lost := [name for name in state if name not in after]:
             raise _unreturned(f"removed or tied its {lost[0]}", "Give it new values instead.")

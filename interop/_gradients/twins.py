@@ -45,7 +45,7 @@ def _globals_of(function: FunctionType) -> dict[str, Any]:
 
 def _is_plain_object(node: Any) -> bool:
     """Whether its attributes are all there is to it. Ours hold their modules in their own way."""
-    cls = type(node)
+    cls: Any = type(node)
     return (
         cls.__new__ is object.__new__
         and cls.__dictoffset__ != 0

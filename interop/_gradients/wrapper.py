@@ -139,8 +139,8 @@ def wrap(
     def decorate(fn: Any) -> AnyFunction:
         if (opened := module_in(_owner_of(_require_callable(fn)))) and opened[1].params:
             warn(
-                f"The weights of this {type_name(_owner_of(fn))} get no gradient from another framework, since they are "
-                "not arguments. To train them, use interop.functional.",
+                f"The weights of this {type_name(_owner_of(fn))} get no gradient from another framework, "
+                "since they are not arguments. To train them, use interop.functional.",
                 UnconvertedWarning,
             )
         return _Wrapped(Function(fn, callee, out, vjp, vmap == "batched", set()))

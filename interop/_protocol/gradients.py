@@ -109,7 +109,7 @@ class Operation(Protocol):
         """Runs it now. There is a pull-back if any input is wanted, and it may read the inputs' memory."""
 
     def stage(self, inputs: Sequence[Tensor], *, have_values: bool = False) -> Staged:
-        """For a program that is being traced. Unless the inputs are constants, the user has to give `out=`."""
+        """For a program that is being traced. Unless the inputs are constants, it needs `out=`."""
 
 
 class Gradients(ABC):

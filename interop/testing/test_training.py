@@ -55,7 +55,7 @@ def test_training_with_checkpoints_dropout_and_statistics(
     for seed in range(3):
         torch.manual_seed(seed)
         with jax.default_device(batch.device):
-            params, state = jax.block_until_ready(run(params, state))  # type: ignore[no-untyped-call]
+            params, state = jax.block_until_ready(run(params, state))
         torch.manual_seed(seed)
         optimiser.zero_grad()
         (module(own_batch) ** 2).mean().backward()

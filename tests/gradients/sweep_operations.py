@@ -6,11 +6,13 @@ matrix of their argument. `c` is a constant like `x`, and `i` holds three indice
 """
 
 _EVERYWHERE = """
-    x + y; x - y; x * y; x / y; x ** y; -x; x ** 3; 2 ** x; 1 / x; x % 0.17; x * y[0]; x / y[:, :1]; x[1:, ::2]
+    x + y; x - y; x * y; x / y; x ** y; -x; x ** 3; 2 ** x; 1 / x
+    x % 0.17; x * y[0]; x / y[:, :1]; x[1:, ::2]
     abs(x - 0.5); m.exp(x); m.sqrt(x); m.square(x); m.sin(x); m.cos(x); m.tan(x); m.sinh(x); m.cosh(x)
     m.tanh(x); m.asin(x); m.acos(x); m.atan(x); m.asinh(x); m.acosh(x + 1); m.atanh(x); m.atan2(x, y)
     m.maximum(x, y); m.minimum(x, y); m.where(x > 0.5, x * x, y); m.reshape(x, (2, 6)); m.tile(x, (2, 1))
-    m.stack([x, y]); m.concat([x, y], **AXIS); m.roll(x, 1, 1); m.squeeze(x[None]); m.broadcast_to(x, (2, 3, 4))
+    m.stack([x, y]); m.concat([x, y], **AXIS); m.roll(x, 1, 1)
+    m.squeeze(x[None]); m.broadcast_to(x, (2, 3, 4))
     square(x) @ y; m.einsum("ij,kj->ik", x, y); m.tensordot(square(x), y, 1); m.linalg.inv(spd(x))
     m.linalg.det(spd(x)); m.linalg.cholesky(spd(x)); m.linalg.solve(spd(x), y); m.linalg.eigvalsh(spd(x))
     m.linalg.norm(x); m.linalg.slogdet(spd(x))[1]; m.linalg.qr(spd(x))[1]; m.linalg.pinv(x)
@@ -47,20 +49,24 @@ _LIKE_TORCH = """
 _OWN = {
     "torch": """
         m.sort(x)[0]; m.gather(x, 1, i[:, None]); m.scatter(x, 1, i[:, None], y[:, :1]); m.cummax(x, 1)[0]
-        m.cdist(x, y); m.matrix_exp(square(x)); F.conv_transpose2d(image(x), y.reshape(2, 1, 3, 2)); F.rms_norm(x, [4])
+        m.cdist(x, y); m.matrix_exp(square(x))
+        F.conv_transpose2d(image(x), y.reshape(2, 1, 3, 2)); F.rms_norm(x, [4])
         F.scaled_dot_product_attention(image(x), image(y), image(x)); F.logsigmoid(x); m.xlogy(x, y)
     """,
     "paddle": """
         m.sort(x); m.gather(x, i); m.gather_nd(x, i[:, None]); m.take_along_axis(x, i[:, None], 1)
         m.put_along_axis(x, i[:, None], y[:, :1], 1); m.scatter(x, i[:1], y[:1]); m.cummax(x, 1)[0]
-        m.scatter_nd_add(x, i[:, None], y); F.conv2d_transpose(image(x), y.reshape([2, 1, 3, 2])); F.log_sigmoid(x)
+        m.scatter_nd_add(x, i[:, None], y)
+        F.conv2d_transpose(image(x), y.reshape([2, 1, 3, 2])); F.log_sigmoid(x)
         x.max(1); x.min(0, keepdim=True); x.prod(); x.cumsum(); F.gelu(x, True); F.softmax(x, 0); F.swish(x)
-        F.cross_entropy(x, F.softmax(c), soft_label=True); x.astype("float32"); m.add_n([x, y]); x.unsqueeze(0)
+        F.cross_entropy(x, F.softmax(c), soft_label=True)
+        x.astype("float32"); m.add_n([x, y]); x.unsqueeze(0)
     """,
     "jax": """
         m.sort(x); m.take_along_axis(x, i[:, None], 1); x.at[i].add(y); x.at[0].set(y[1]); m.pad(x, 1)
         m.convolve(x[0], y[0]); m.interp(x, m.arange(4.0) / 3, y[0]); m.median(x); F.logsumexp(x, 1)
-        F.standardize(x); F.log_sigmoid(x); F.soft_sign(x); F.hard_tanh(x * 2); jax.lax.erf(x); jax.lax.rsqrt(x)
+        F.standardize(x); F.log_sigmoid(x); F.soft_sign(x)
+        F.hard_tanh(x * 2); jax.lax.erf(x); jax.lax.rsqrt(x)
         jax.lax.lgamma(x); jax.lax.digamma(x); jax.lax.top_k(x, 2)[0]; jax.lax.cummax(x, 1)
         jax.image.resize(x, (4, 5), "linear"); jax.lax.conv(image(x), image(y)[:, :, :2], (1, 1), "SAME")
         jax.lax.scan(lambda h, row: (m.tanh(h * row), h), y[0], x)[0]; jax.scipy.linalg.expm(square(x))
@@ -111,13 +117,16 @@ LACKING = {
         "linalg.solve linalg.qr m.cross prelu layer_norm(x,[4],y grid_sample group_norm(image(x),1)",
         """
         % ::2 m.tan( m.sinh m.cosh m.asin m.atan m.acosh einsum linalg relu6 selu log_softmax log2 log10 log1p
-        expm1 reciprocal logaddexp amax amin tril triu trace m.diag m.dot kron fmax rfft mish erfinv gamma logit
+        expm1 reciprocal logaddexp amax amin tril triu trace m.diag
+        m.dot kron fmax rfft mish erfinv gamma logit
         logsumexp logcumsumexp topk lerp addmm m.dist F.hard softsign shrink normalize l1_loss cross_entropy
-        nll_loss kl_div embedding layer_norm group_norm batch_norm F.conv max_pool2d interpolate unfold flatten m.sort
+        nll_loss kl_div embedding layer_norm group_norm batch_norm
+        F.conv max_pool2d interpolate unfold flatten m.sort
         put_along_axis cummax log_sigmoid swish
         """,
         """
-        x**3 m.acos x.var x.std F.sigmoid F.glu sqrt m.square elu softplus hypot m.clip cosine_similarity mse_loss
+        x**3 m.acos x.var x.std F.sigmoid F.glu sqrt m.square elu
+        softplus hypot m.clip cosine_similarity mse_loss
         instance_norm avg_pool2d F.pad
         """,
     ),

@@ -5,9 +5,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import interop
-from interop.testing.kits import kit_for
 from interop.testing import assert_close
 from interop.testing.gradient_kits import differentiates, gradient_kit
+from interop.testing.kits import kit_for
 
 X = np.array([3, 4], np.float32)
 ONE = np.ones((), np.float32)
@@ -65,6 +65,17 @@ def test_constants_and_stopped_gradients_give_zeros(source, target):
             runs.clear()
             assert_array_equal(gradient(source, lambda x, wrapped=wrapped: sum(wrapped(x))), [18, 32])
         assert len(runs) == 1
+
+
+@pytest.mark.needs("jax", "torch")
+def test_the_unused_results_of_a_scan():
+    import jax
+    import torch
+
+    power = interop.wrap(lambda x: jax.lax.scan(lambda h, _: (h * x, h * 2), x, length=2), "jax")
+    x = torch.tensor(X, requires_grad=True)
+    power(x)[0].sum().backward()
+    assert_array_equal(x.grad, 3 * X**2)
 
 
 @pytest.mark.needs("jax", "torch")
