@@ -155,11 +155,16 @@ class NativeKit(Kit):
         return {"an in-place operation": lambda x: x.detach().sub_(1), "an optimiser step": step}
 
     def later_moves(self) -> Operations:
+        def resizable(x: Any) -> Any:
+            if x.is_cpu and x.is_shared():
+                raise RuntimeError("torch itself crashes when it resizes shared memory")
+            return x
+
         def grow(x: Any) -> None:
-            x.detach().resize_(64 * x.numel())
+            resizable(x).detach().resize_(64 * x.numel())
 
         def free(x: Any) -> bool:
-            x.untyped_storage().resize_(0)
+            resizable(x).untyped_storage().resize_(0)
             return True
 
         def replace(x: Any) -> None:
