@@ -56,7 +56,7 @@ class Primitives(Gradients):
             leaves = [x.requires_grad_() for x, want in zip(inputs, wanted, strict=True) if want]
             outputs = fn([_writable(x) if x.requires_grad else x for x in inputs])
             # Edges, so that the outputs' memory is not held.
-            edges = [get_gradient_edge(y) if y.requires_grad else None for y in outputs]
+            edges = [_edge_to(y) if y.requires_grad else None for y in outputs]
 
         def pullback(cotangents: Sequence[Tensor]) -> list[Any]:
             used = [(e, c) for e, c in zip(edges, cotangents, strict=True) if e is not None and c is not None]
@@ -319,6 +319,12 @@ def _shield_backward_passes() -> None:
     for bridge in (_Bridge, _TransformableBridge):
         if not hasattr(bridge.backward, "__wrapped__"):
             bridge.backward = staticmethod(torch.compiler.disable(bridge.backward))  # type: ignore[method-assign]
+
+
+def _edge_to(y: Tensor) -> Any:
+    """In torch 2.8, an edge does not keep the node of a custom function alive. Another node does."""
+    is_custom = isinstance(y.grad_fn, torch.autograd.function.BackwardCFunction)
+    return get_gradient_edge(y.view_as(y) if is_custom and y.layout == torch.strided else y)
 
 
 def _watch_custom_functions(roots: list[Tensor], stack: ExitStack) -> None:
