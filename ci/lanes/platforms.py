@@ -100,6 +100,8 @@ def free_threaded(session: nox.Session) -> None:
     python = free_threaded_python(
         session, "torch", "jax", "mlx[cpu]", "sparse", "scipy", "ml_dtypes", "protobuf"
     )
+    # An optimiser imports it if it is there, and that turns the GIL back on.
+    session.run(python, "-m", "pip", "uninstall", "-q", "-y", "triton")
     tests = ("--pyargs", "interop.testing", "tests", "tests/native/lane_free_threading.py")
     with outside(session):
         session.run(python, "-m", "pytest", "-q", *tests, "--backend=numpy,torch,jax,mlx,sparse")
