@@ -236,8 +236,8 @@ def _prove_import() -> Callable[[Buffer], Any] | None:
 
     device, buffer = devices.by_name()["cpu"], _sample()
     abstract = functools.lru_cache(1024)(jax.core.ShapedArray)
-    sharding = jax.sharding.SingleDeviceSharding(device)
-    import_dense = shortcut.importer(_jax.batched_device_put, abstract, sharding, [device])
+    make = getattr(jax.sharding, "make_single_device_sharding", None) or jax.sharding.SingleDeviceSharding
+    import_dense = shortcut.importer(_jax.batched_device_put, abstract, make(device), [device])
     with jax.transfer_guard("allow"):
         array = import_dense(buffer)
     return import_dense if not array.committed and array.unsafe_buffer_pointer() == buffer.address else None

@@ -31,9 +31,7 @@ def read_template(leaf: Any) -> tuple[Spec, Callable[[Tensor], Any]] | None:
     if is_key(leaf):
         data = jax.eval_shape(jax.random.key_data, leaf)
         jax.eval_shape(lambda key: generators.append(jax.random.key_impl(key)), leaf)
-    elif isinstance(leaf, jax.Array) and (
-        named or isinstance(leaf.sharding, jax.sharding.SingleDeviceSharding)
-    ):
+    elif isinstance(leaf, jax.Array) and (named or leaf.sharding.num_devices == 1):
         return None
 
     def finish(x: Tensor) -> Tensor:

@@ -50,5 +50,7 @@ def placed_beside(inputs: Sequence[Tensor], result: Tensor) -> Tensor:
     mesh = None if model is None else jax.typeof(model).sharding.mesh
     if model is None or not (mesh and mesh.are_all_axes_auto):
         return result
+    unconstrained = jax.NamedSharding(mesh, jax.P(*[jax.P.UNCONSTRAINED] * result.ndim))
+    result = jax.lax.with_sharding_constraint(result, unconstrained)
     # A sharding spreads through an elementwise operation, so long as the compiler cannot fold that away.
     return jnp.where(jax.lax.optimization_barrier(jnp.bool_(True)), result, (model != 0).astype(result.dtype))

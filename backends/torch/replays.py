@@ -10,7 +10,8 @@ from interop.backend import Gradients
 # DeepSpeed, Megatron and FairScale name theirs in the same way.
 _FIRST, _REPEAT = "CheckpointFunction.forward", "CheckpointFunction.backward"
 _UNPACK = "_checkpoint_hook.__init__.<locals>.unpack_hook"
-CHECKPOINT_FUNCTIONS = frozenset({_FIRST, _REPEAT, "checkpoint", _UNPACK})
+_DRIVERS = "checkpoint", "_checkpoint_impl"  # the second since torch 2.14
+CHECKPOINT_FUNCTIONS = frozenset({_FIRST, _REPEAT, *_DRIVERS, _UNPACK})
 
 
 def _generators() -> list[Any]:
@@ -33,7 +34,7 @@ def set_random_state(state: Any) -> None:
 def checkpoint_at(frame: FrameType) -> Gradients.Checkpoint | None:
     name, variables = frame.f_code.co_qualname, frame.f_locals
     is_reentrant = name in (_FIRST, _REPEAT)
-    if name == "checkpoint":  # a common name, and torch's own has no generator if it is reentrant
+    if name in _DRIVERS:  # a common name, and torch's own has no generator if it is reentrant
         inner = getattr(variables.get("gen"), "gi_frame", None)
         block = inner and inner.f_locals.get("new_frame")
     else:

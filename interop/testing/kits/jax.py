@@ -210,5 +210,5 @@ _gradient = jax.jit(jax.grad(lambda x: (x * x).sum()))
 
 @cache
 def _compiled_for(shape: tuple[int, ...], device: Any) -> Any:
-    sharding = jax.sharding.SingleDeviceSharding(device)
+    sharding = jax.device_put(np.zeros(0, np.float32), device).sharding
     return _compiled.lower(jax.ShapeDtypeStruct(shape, jnp.float32, sharding=sharding)).compile()
