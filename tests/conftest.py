@@ -4,7 +4,16 @@ from pathlib import Path
 
 import pytest
 
+from interop.testing.kits import kit_for
+
 ROOT = Path(__file__).parent.parent
+
+
+@pytest.fixture
+def torch_shares():
+    """For a test of what is shared by default."""
+    if not kit_for("torch").can_be_kept(__import__("torch").ones(1)):
+        pytest.skip("this torch cannot keep a tensor's memory alive, so it is copied by default")
 
 
 @pytest.fixture

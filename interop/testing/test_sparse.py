@@ -105,7 +105,7 @@ def test_canonical_values_are_shared_as_dense_ones_are(source: Kit, target: Kit)
         aligned = address % max(target.capabilities.alignment, 1) == 0
         unsafe = source.capabilities.memory == "immutable" and target.capabilities.memory == "writable"
         unsafe = unsafe or not shared_together_if_need_be(x, source, target)
-        unsafe = unsafe or not is_safe_for(source.sparse_values(x), source, target)
+        unsafe = unsafe or not (source is target or is_safe_for(source.sparse_values(x), source, target))
         for copy, shares in ((None, aligned and not unsafe), (False, True), (True, False)):
             if aligned or copy is not False:
                 result = interop.to(x, target.name, copy=copy)

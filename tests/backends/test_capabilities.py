@@ -75,5 +75,5 @@ def test_the_table_of_built_ins_agrees_with_each_adapter(kit):
 def test_more_than_2_to_the_31_elements_are_shared(kit):
     x = allocate((2**31 + 64,), "uint8", zeroed=True).to_numpy()
     x[-1] = 5
-    back = interop.to(interop.to(x, kit.name, copy=False), "numpy")
+    back = interop.to(interop.to(x, kit.name, copy=False), "numpy", copy=False)
     assert (back.shape, back.ctypes.data, back[-1]) == (x.shape, x.ctypes.data, 5)

@@ -88,6 +88,7 @@ def test_a_result_survives_what_is_done_to_its_source(torch):
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 @pytest.mark.parametrize("needs_grad", [False, True])
 @pytest.mark.needs("ml_dtypes")
+@pytest.mark.usefixtures("torch_shares")
 def test_shared_storage_cannot_grow_but_copied_storage_can(torch, dtype, needs_grad):
     x = torch.ones(4, dtype=getattr(torch, dtype), requires_grad=needs_grad)
     interop.explain(x, "numpy")
@@ -101,6 +102,7 @@ def test_shared_storage_cannot_grow_but_copied_storage_can(torch, dtype, needs_g
 
 
 @pytest.mark.parametrize("resizable", [True, False])
+@pytest.mark.usefixtures("torch_shares")
 def test_a_copy_on_write_tensor_gets_its_own_memory(torch, resizable):
     original = torch.ones(4)
     if not resizable:
@@ -110,6 +112,7 @@ def test_a_copy_on_write_tensor_gets_its_own_memory(torch, resizable):
     assert (original.tolist(), lazy.tolist()) == ([1] * 4, [5] * 4)
 
 
+@pytest.mark.usefixtures("torch_shares")
 def test_subclasses_and_gradients(torch):
     class Tagged(torch.Tensor):
         pass
@@ -134,6 +137,7 @@ def test_the_source_is_released_at_once(torch):
     assert alive() is None
 
 
+@pytest.mark.usefixtures("torch_shares")
 def test_a_loop_of_round_trips_holds_no_chain(torch):
     x = np.ones(3)
     earlier = []
@@ -165,6 +169,7 @@ def test_tied_weights_of_a_state_dict_stay_tied(torch):
     assert found.indices.tolist() == [0, 0]
 
 
+@pytest.mark.usefixtures("torch_shares")
 def test_memory_whose_elements_overlap_is_not_handed_out_writable(torch):
     expanded = torch.zeros(3).expand(2, 3)
     assert not to(expanded, "numpy").flags.writeable
@@ -193,6 +198,7 @@ def test_torch_compile_never_sees_our_own_numpy_code(torch):
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16", "float8_e4m3fn"])
 @pytest.mark.parametrize("requires_grad", [False, True])
+@pytest.mark.usefixtures("torch_shares")
 def test_sharing_locks_the_storage_and_copying_does_not(torch, dtype, requires_grad):
     x = torch.ones(4).to(getattr(torch, dtype)).requires_grad_(requires_grad)
     to(x, "numpy", copy=True)

@@ -10,6 +10,7 @@ import interop
 from interop import InteropError, batches
 from interop.testing.expectations import among, dense
 from interop.testing.isolation import run_isolated
+from interop.testing.kits import kit_for
 
 ROWS = np.arange(30, dtype=np.float32).reshape(10, 3)
 EXPECTED = [ROWS[:4].tolist(), ROWS[4:8].tolist(), ROWS[8:].tolist()]
@@ -168,6 +169,9 @@ def test_a_source_cannot_lose_its_memory_between_batches(target, layout):
     x = torch.ones(8, 4) if layout == "dense" else torch.ones(8, 4).to_sparse()
     later = batches(x, 4, to=target)
     for part in [x] if layout == "dense" else [x._values(), x._indices()]:
+        if not kit_for("torch").can_be_kept(part) and part.untyped_storage().resizable():
+            part.untyped_storage().resize_(1 << 20).fill_(0)  # the batches come from a copy
+            continue
         with pytest.raises(RuntimeError, match="not resizable"):
             part.untyped_storage().resize_(1 << 20)
     assert interop.to(next(later), "numpy", layout="dense").sum() == 16

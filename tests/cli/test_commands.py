@@ -4,6 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import interop
@@ -51,6 +52,9 @@ def test_doctor_says_why_a_pair_copies(plugins):
     assert "From numpy to constant, it copies, as the memory can still be written" in command("doctor").stdout
 
 
+@pytest.mark.skipif(
+    not np.from_dlpack(np.ones(1)).flags.writeable, reason="the example needs a from_dlpack that can write"
+)
 def test_check_passes_the_example_plugin(plugins):
     report = plugins(grid="grid:GridBackend") / "report.json"
     done = command("check", "--backend", "grid", "--json", report)

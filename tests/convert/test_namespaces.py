@@ -40,7 +40,7 @@ def test_a_namespace_with_no_adapter(kit, xp):
     x = kit.make(X)
     result = to(x, xp)
     assert np.from_dlpack(result).tolist() == X.tolist()
-    shares = kit.capabilities.memory != "immutable"
+    shares = kit.capabilities.memory != "immutable" and kit.can_be_kept(x)
     assert (np.from_dlpack(result).ctypes.data == kit.address(x), interop.explain(x, xp).shares) == (
         shares,
     ) * 2

@@ -20,6 +20,7 @@ def sp():
 
 @pytest.mark.needs("torch")
 @pytest.mark.parametrize("layout", ["csc", "bsr"])
+@pytest.mark.usefixtures("torch_shares")
 def test_what_already_fits_is_shared_both_ways(sp, layout):
     x = sp.csc_array(DENSE) if layout == "csc" else sp.bsr_array(DENSE, blocksize=(2, 2))
     result = to(x, "torch", layout=layout)

@@ -100,8 +100,9 @@ class NativeKit(Kit):
 
     def make_own(self, values: Array, device: str = "cpu") -> Any:
         spoiled: list[Array] = []  # held, so that each try gets another address
-        while (x := values.copy()).ctypes.data % 64:
-            spoiled += [x, np.empty(1024 + 16 * len(spoiled), np.uint8)]
+        while (x := values.copy()).ctypes.data % 64 and len(spoiled) < 400:
+            # No smaller than `x`, so that it cannot go into a gap and leave the next address as it was.
+            spoiled += [x, np.empty(values.nbytes + 8 * (len(spoiled) % 6), np.uint8)]
         return x
 
     def later_moves(self) -> Operations:
