@@ -19,7 +19,8 @@ def test_the_data_travels_out_of_band_without_a_copy(kit):
     tensor = kit.make(values)
     stream = pickle.dumps(interop.pack({"w": tensor, "tied": tensor}), 5, buffer_callback=buffers.append)
     assert len(stream) < 1000
-    assert [np.asarray(buffer).ctypes.data for buffer in buffers] == [kit.address(tensor)]
+    (buffer,) = buffers
+    assert (np.asarray(buffer).ctypes.data == kit.address(tensor)) == kit.can_be_kept(tensor)
     named = {argument for _, argument, _ in pickletools.genops(stream) if isinstance(argument, str)}
     assert not {name.partition(".")[0] for name in named} & FRAMEWORKS
     received = [bytearray(buffer) for buffer in buffers]
@@ -43,6 +44,7 @@ def test_read_only_memory_is_never_written(kit):
 
 
 @pytest.mark.needs("torch")
+@pytest.mark.usefixtures("torch_shares")
 def test_a_packed_tensor_cannot_lose_its_memory():
     import torch
 
