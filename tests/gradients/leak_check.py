@@ -55,7 +55,8 @@ gc.freeze()
 for source in kits:
     for target in kits:
         for name, step in cases(source, target) if source is not target else ():
-            for _ in range(max(20, steps // 20)):
+            # In the long run, this fills the 1,024 random states that a compiled call keeps at most.
+            for _ in range(max(20, steps // 9)):
                 step()
             before = measure()
             for _ in range(steps):
