@@ -1,5 +1,6 @@
 """A tie is shared state, and a cast loses only what was asked."""
 
+import sys
 import threading
 import warnings
 
@@ -212,4 +213,5 @@ def test_silencing_one_thread_leaves_the_others_and_the_filters_alone():
         done.set()
         thread.join()
     assert heard == ["no error"]
-    assert warnings.filters[1:] == before
+    # With no GIL, a test's own filters are in its context, and not in this list.
+    assert warnings.filters[0 if getattr(sys.flags, "context_aware_warnings", 0) else 1 :] == before
