@@ -7,11 +7,11 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 import jax
-import jax.numpy as jnp
 from jax.extend.core import ClosedJaxpr, Jaxpr
 
 # Under a gradient, these move what does not depend on a scan's steps out of its loop.
 _HOISTING = {"_scan_known_hoisting", "_scan_partial_eval_custom"}
+_top_trace = getattr(jax.extend.core, "find_top_trace", None)
 _counted: WeakKeyDictionary[Any, Counter[Any]] = WeakKeyDictionary()
 
 
@@ -23,7 +23,10 @@ def _frames() -> Iterator[Any]:
 
 def is_staging() -> bool:
     """Whether even an operation on constants goes into a program."""
-    return isinstance(jnp.invert(True), jax.core.Tracer)
+    if _top_trace and type(_top_trace(())).__name__ == "EvalTrace":  # quicker than the trial below
+        return False
+    # Not a function of jax.numpy, whose cache would get an entry for each eager gradient.
+    return isinstance(jax.lax.bitwise_not(True), jax.core.Tracer)
 
 
 def is_hoisting() -> bool:
