@@ -38,6 +38,9 @@ class Calls(OwnCalls):
                 )
         with _on(device):
             x = tf.identity(x)
+            lacks_cast = x.dtype.name in FLOAT8_DTYPES and x.dtype.name not in _CAST_FLOAT8
+            if lacks_cast and x.dtype.name != dtype and tf.executing_eagerly():
+                x = _widened(x)
             if x.dtype.is_complex and not dtype.startswith("complex"):
                 x = tf.not_equal(x, 0) if dtype == "bool" else tf.math.real(x)  # TensorFlow would warn
             return tf.cast(x, dtype) if x.dtype.name != dtype else _with_own_memory(x)
@@ -71,6 +74,15 @@ class Calls(OwnCalls):
     def unstack(self, x: Tensor) -> list[Any]:
         is_sparse = isinstance(x, tf.SparseTensor | tf.IndexedSlices)
         return super().unstack(self.with_layout(x, "coo")) if is_sparse else list(tf.unstack(x))
+
+
+def _widened(x: Tensor) -> Tensor:
+    """A float8 tensor as float32, with its gradient, where TensorFlow has no kernel for either cast."""
+
+    def cast(tensor: Tensor, dtype: Any) -> Tensor:
+        return tf.convert_to_tensor(tensor.numpy().astype(dtype.as_numpy_dtype))
+
+    return tf.custom_gradient(lambda x: (cast(x, tf.float32), lambda g: cast(g, x.dtype)))(x)
 
 
 def _on(device: str | None) -> Any:
