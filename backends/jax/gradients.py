@@ -98,13 +98,14 @@ class _Pullback:
             for cotangent, form in zip(_keep(self.dependent, cotangents), self.forms, strict=True)
         ]
         try:
-            gradients = [conjugate(gradient) for gradient in self.pull(seeds)]
+            pulled = self.pull(seeds)
         except ValueError:  # a scan cannot take a symbolic zero for the results that it stacks
             seeds = [
                 seed if isinstance(seed, jax.Array) or seed is None else np.zeros(*form)
                 for seed, form in zip(seeds, self.forms, strict=True)
             ]
-            gradients = [conjugate(gradient) for gradient in self.pull(seeds)]
+            pulled = self.pull(seeds)
+        gradients = [conjugate(gradient) for gradient in pulled]
         self.find_fresh(gradients, seeds)
         return merge(self.wanted, gradients)
 

@@ -20,35 +20,10 @@ _NEEDS_OPERANDS = {
 }
 # Their fused gradients have no derivative, or one that crashes. Paddle's versions from simple operations do.
 _DECOMPOSED = {
-    *(
-        "divide",
-        "softmax",
-        "gelu",
-        "erf",
-        "max",
-        "min",
-        "prod",
-        "cumsum",
-        "cumprod",
-        "roll",
-        "flip",
-        "dropout",
-    ),
+    *("divide", "softmax", "gelu", "erf", "max", "min", "prod", "cumsum", "cumprod", "roll", "flip"),
     *("gather", "gather_nd", "scatter", "scatter_nd_add", "split", "split_with_num", "elementwise_pow"),
-    *(
-        "maximum",
-        "minimum",
-        "slice",
-        "stack",
-        "concat",
-        "pad",
-        "tile",
-        "expand",
-        "silu",
-        "abs",
-        "exp",
-        "cast",
-    ),
+    *("maximum", "minimum", "slice", "stack", "concat", "pad", "tile", "expand", "silu", "abs", "exp"),
+    *("cast", "dropout"),
 }
 _PYTHON_LAYER = "GradNodePyLayer_"
 

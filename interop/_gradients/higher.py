@@ -155,13 +155,12 @@ def _require_consistent(
         gradient = list(compress(recording.probed(inputs, device), wanted))
         # The derivative of that gradient, with respect to its cotangents and perhaps to the inputs.
         moving = (*(flag and order > 1 for flag in wanted), *[True] * len(seeds))
-        steps: Sequence[Step]
         steps = Step(True, wanted, used, count), Step(True, moving, (True,) * len(gradient), len(moving))
         random, split = np.random.default_rng(1), sum(moving[:count])
         u, v = ([np.asarray(random.normal(size=g.shape)) for g in gradient] for _ in range(2))
 
-        def along(vectors: list[Array]) -> list[Any]:
-            found, _ = differentiate(steps, recording, prepare, [*inputs[:count], *seeds, *vectors])
+        def along(vectors: list[Array], chain: Sequence[Step] = steps) -> list[Any]:
+            found, _ = differentiate(chain, recording, prepare, [*inputs[:count], *seeds, *vectors])
             return _on_host(recording, found)
 
         by_u, size = along(u), _products(gradient, u)
@@ -171,9 +170,9 @@ def _require_consistent(
         if order > 2:
             ends = (len(moving) + index * len(u) for index in range(order - 1))
             tower = (Step(True, (*wanted, *[False] * (end - count)), (True,) * len(u), end) for end in ends)
-            steps, rest = (steps[0], *tower), u * (order - 2)
-            outermost = _products(along([*rest, *u]), v)
-            sides += [(outermost, _products(along(moved), u)) for moved in ([*v, *rest], [*rest, *v])]
+            chain, rest = (steps[0], *tower), u * (order - 2)
+            outermost = _products(along([*rest, *u], chain), v)
+            sides += [(outermost, _products(along(moved, chain), u)) for moved in ([*v, *rest], [*rest, *v])]
         is_narrow = any(form and form[0].endswith("16") for form in (*recording.inputs, *recording.outputs))
         with np.errstate(all="ignore"):  # a NaN is no evidence either way
             recording.findings[finding] = not any(

@@ -43,19 +43,8 @@ class Recording:
     """The callee's pull-back, on the caller's tensors. It undoes the forward pass's narrowing and moves."""
 
     __slots__ = (
-        *(
-            "call",
-            "callee",
-            "findings",
-            "inputs",
-            "is_spent",
-            "keepsakes",
-            "keeps_numbers",
-            "order",
-            "outputs",
-            "own",
-        ),
-        *("pullback", "random", "shapes", "skeleton", "sketch", "stopped", "untraced"),
+        *("call", "callee", "findings", "inputs", "is_spent", "keepsakes", "keeps_numbers", "order"),
+        *("outputs", "own", "pullback", "random", "shapes", "skeleton", "sketch", "stopped", "untraced"),
     )
 
     def __init__(
