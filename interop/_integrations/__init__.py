@@ -1,0 +1,1 @@
+"""What interop knows of libraries that are not backends."""
