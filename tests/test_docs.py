@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import interop
-from interop.testing.isolation import run_isolated
+from interop.testing.suite.isolation import run_isolated
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]

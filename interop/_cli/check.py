@@ -12,7 +12,7 @@ from typing import Any
 from interop._base.errors import missing_package
 from interop._cli.table import pair_table
 
-_SUITE = Path(__file__).parent.parent / "testing"
+_SUITE = Path(__file__).parent.parent / "testing" / "suite"
 _FAILED, _UNUSABLE = 1, 2
 
 

@@ -35,8 +35,6 @@ class Kit:
     def capabilities(self) -> Capabilities:
         return self.backend.capabilities
 
-    can = capabilities  # its released name
-
     @property
     def has_sparse(self) -> bool:
         return self.capabilities.sparse is not None
@@ -142,6 +140,13 @@ class Kit:
         outputs, pullback = gradients.vjp(lambda xs: list(fn(*xs)), inputs, [True] * len(inputs))
         assert pullback is not None
         return outputs, pullback(seeds)
+
+    def _pull_arrays(
+        self, fn: Function, inputs: Sequence[Array], seeds: Sequence[Array]
+    ) -> tuple[list[Array], list[Array]]:
+        """`_pull`, from and to NumPy."""
+        outputs, gradients = self._pull(fn, list(map(self.make, inputs)), list(map(self.make, seeds)))
+        return list(map(self.read, outputs)), list(map(self.read, gradients))
 
     def _late(self, x: Any) -> Any:
         """A copy of `x` that is queued behind other work, which takes a GPU about a tenth of a second."""

@@ -3,8 +3,8 @@ import pytest
 
 import interop
 from interop import InteropError, PrecisionWarning, to
-from interop.testing.isolation import run_isolated
 from interop.testing.samples import aligned
+from interop.testing.suite.isolation import run_isolated
 
 pytestmark = pytest.mark.needs("jax")
 

@@ -3,7 +3,7 @@ import pytest
 
 import interop
 from interop import InteropError, to
-from interop.testing.isolation import run_isolated
+from interop.testing.suite.isolation import run_isolated
 
 pytestmark = pytest.mark.needs("tensorflow")
 

@@ -8,9 +8,9 @@ import pytest
 
 import interop
 from interop import InteropError, batches
-from interop.testing.expectations import among, dense
-from interop.testing.isolation import run_isolated
 from interop.testing.kits import kit_for
+from interop.testing.suite.expectations import among, dense
+from interop.testing.suite.isolation import run_isolated
 
 ROWS = np.arange(30, dtype=np.float32).reshape(10, 3)
 EXPECTED = [ROWS[:4].tolist(), ROWS[4:8].tolist(), ROWS[8:].tolist()]

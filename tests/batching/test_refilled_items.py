@@ -5,7 +5,7 @@ import pytest
 
 import interop
 from interop import InteropError, batches
-from interop.testing.expectations import among, dense
+from interop.testing.suite.expectations import among, dense
 
 
 @among(dense)

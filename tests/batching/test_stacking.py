@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 import interop
 from interop import InteropError, stack, unstack
-from interop.testing.expectations import among, common_dtypes, dense
 from interop.testing.samples import assert_same, counting
+from interop.testing.suite.expectations import among, common_dtypes, dense
 
 VALUES = counting("float32", (3, 4, 5))
 

@@ -9,7 +9,7 @@ from storage_cases import SAMPLES, assert_same_tree, entry, header_of, safetenso
 
 import interop
 from interop._cli import main
-from interop.testing.isolation import run_isolated
+from interop.testing.suite.isolation import run_isolated
 
 
 def run(*arguments):

@@ -9,8 +9,8 @@ import pytest
 import interop
 from interop import InteropError, to
 from interop.backend import Backend, Buffer
-from interop.testing.isolation import run_isolated
-from interop.testing.producer import CountingProducer, settle
+from interop.testing.suite.isolation import run_isolated
+from interop.testing.suite.producer import CountingProducer, settle
 
 VALUES = np.arange(6, dtype=np.float32).reshape(2, 3)
 

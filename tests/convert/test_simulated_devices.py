@@ -9,7 +9,7 @@ from interop import InteropError, to
 from interop._base import cuda
 from interop._core import drain
 from interop.backend import Sparse
-from interop.testing.producer import CountingProducer
+from interop.testing.suite.producer import CountingProducer
 
 FLEXIBLE, STRICT = "simulated-flexible", "simulated-strict"
 VALUES = np.arange(6, dtype=np.float32).reshape(2, 3)

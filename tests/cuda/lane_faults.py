@@ -7,7 +7,7 @@ from simulator.runtime import GPU
 
 from interop._base import cuda
 from interop.testing import test_streams
-from interop.testing.test_streams import only, values_of
+from interop.testing.suite.test_streams import only, values_of
 
 pytestmark = pytest.mark.on_gpu
 

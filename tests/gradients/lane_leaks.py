@@ -5,7 +5,7 @@ import sys
 import pytest
 from leak_check import growth_per_step
 
-from interop.testing.gradient_kits import differentiates
+from interop.testing.suite.expectations import differentiates
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")

@@ -2,13 +2,12 @@
 
 import json
 
-from interop.testing.isolation import run_isolated
+from interop.testing.suite.isolation import run_isolated
 
 _PROGRAM = """
 import ctypes, gc, json, os, sys
 import numpy as np
 import interop
-from interop.testing.gradient_kits import gradient_kit
 from interop.testing.kits import kit_for
 
 steps, size, kits = int(sys.argv[1]), int(sys.argv[2]), [kit_for(name) for name in sys.argv[3:]]
@@ -17,7 +16,7 @@ ones = np.ones(size, np.float32)
 
 def cases(source, target):
     wrapped = interop.wrap(lambda x: [x * x * x], target.name, out=lambda x: [x])
-    module, kit = __import__(source.name), gradient_kit(source)
+    module = __import__(source.name)
     x, seed = source.make(ones), source.make(ones)
 
     def fresh():
@@ -38,7 +37,7 @@ def cases(source, target):
     if source.name in ("jax", "tensorflow"):
         forms["compiled"] = (module.jit if source.name == "jax" else module.function)(wrapped)
     for form, fn in forms.items():
-        yield f"{form} with backward", lambda: kit.pull(fn, [fresh()], [seed])
+        yield f"{form} with backward", lambda: source._pull(fn, [fresh()], [seed])
         yield f"{form} forward only", lambda: forward_only(fn)
 
 

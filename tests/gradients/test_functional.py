@@ -7,8 +7,8 @@ import pytest
 
 import interop
 from interop.testing import assert_close
-from interop.testing.gradient_kits import differentiates, gradient_kit
 from interop.testing.kits import kit_for
+from interop.testing.suite.expectations import differentiates
 
 X = np.random.default_rng(0).normal(size=(4, 3)).astype(np.float32)
 
@@ -86,7 +86,7 @@ def test_any_framework_differentiates_a_module(kit, make):
         return [result]
 
     weights = snapshot(params.values())
-    found = gradient_kit(kit).evaluate(lambda *weights: outputs(kit, *weights), weights, [X])
+    found = kit._pull_arrays(lambda *weights: outputs(kit, *weights), weights, [X])
     assert sum(weight.shape == (3, 3) for weight in weights) == 1  # the tied one
     assert_close(snapshot(tensors()), before, rtol=0, atol=0)
 

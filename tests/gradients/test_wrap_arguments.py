@@ -9,8 +9,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import interop
-from interop.testing.gradient_kits import differentiates, gradient_kit
-from interop.testing.isolation import run_isolated
+from interop.testing.suite.expectations import differentiates
+from interop.testing.suite.isolation import run_isolated
 
 ONE_TWO = np.array([1, 2], np.float32)
 foreign_pairs = pytest.mark.among(
@@ -79,7 +79,7 @@ def test_methods_and_container_types(source, target):
         assert (type(result), type(result.value), result.label) == (Pair, State, "done")
         return [result.value.position]
 
-    assert_array_equal(gradient_kit(source).evaluate(call, [ONE_TWO], [ONE_TWO])[1], [[3, 6]])
+    assert_array_equal(source._pull_arrays(call, [ONE_TWO], [ONE_TWO])[1], [[3, 6]])
 
 
 @foreign_pairs
@@ -93,9 +93,7 @@ def test_constants_of_numpy_and_of_the_functions_framework(source, target):
         assert interop.backend_of(numbers) == source.name
         return [y]
 
-    assert_array_equal(
-        gradient_kit(source).evaluate(call, [ONE_TWO], [np.ones(2, np.float32)])[1], [[10, 40]]
-    )
+    assert_array_equal(source._pull_arrays(call, [ONE_TWO], [np.ones(2, np.float32)])[1], [[10, 40]])
 
 
 @foreign_pairs
@@ -103,10 +101,10 @@ def test_calls_nest(source, target):
     inner = interop.wrap(lambda x: x * x, source.name)
     outer = interop.wrap(lambda x: [inner(x + x) * x], target.name)
     if source.name != "paddle":
-        assert_array_equal(gradient_kit(source).evaluate(outer, [ONE_TWO], [ONE_TWO])[1], [[12, 96]])
+        assert_array_equal(source._pull_arrays(outer, [ONE_TWO], [ONE_TWO])[1], [[12, 96]])
         return
     with pytest.raises(OSError, match=r"while another paddle\.grad is running"):
-        gradient_kit(source).evaluate(outer, [ONE_TWO], [ONE_TWO])
+        source._pull_arrays(outer, [ONE_TWO], [ONE_TWO])
     x = source.make(ONE_TWO)
     x.stop_gradient = False
     outer(x)[0].backward(source.make(ONE_TWO))
@@ -119,7 +117,7 @@ def test_the_functions_own_error_passes_through(source, target):
         raise KeyError("mine")
 
     with pytest.raises(KeyError, match="mine"):
-        gradient_kit(source).evaluate(interop.wrap(fail, target.name), [ONE_TWO], [ONE_TWO])
+        source._pull_arrays(interop.wrap(fail, target.name), [ONE_TWO], [ONE_TWO])
 
 
 @pytest.mark.among.with_args(differentiates)
@@ -127,7 +125,7 @@ def test_a_numpy_function_gives_values_and_refuses_gradients(kit):
     wrapped = interop.wrap(lambda x: [np.cumsum(x)], "numpy")
     assert_array_equal(kit.read(wrapped(kit.make(ONE_TWO))[0]), [1, 3])
     with pytest.raises(Exception, match="numpy, which does not differentiate"):
-        gradient_kit(kit).evaluate(wrapped, [ONE_TWO], [ONE_TWO])
+        kit._pull_arrays(wrapped, [ONE_TWO], [ONE_TWO])
 
 
 @pytest.mark.among.with_args(differentiates)
@@ -192,7 +190,7 @@ def test_the_sparse_gradient_of_a_lookup(source, target):
     rows, wrapped = source.make(np.array([2, 0, 2], np.int32)), interop.wrap(look_up, target.name)
     ones = np.ones((3, 1), np.float32)
     assert_array_equal(
-        gradient_kit(source).evaluate(lambda t: [wrapped(t, rows)], [ones], [ones])[1], [[[1], [0], [2]]]
+        source._pull_arrays(lambda t: [wrapped(t, rows)], [ones], [ones])[1], [[[1], [0], [2]]]
     )
 
 
@@ -219,13 +217,11 @@ def test_half_precision(source, target, dtype):
 
     x = ONE_TWO.astype(getattr(ml_dtypes, dtype, dtype))
     wrapped = interop.wrap(lambda x: [interop.spec(x).dtype == dtype and x], target.name)
-    assert_array_equal(gradient_kit(source).evaluate(wrapped, [x], [x])[1][0], x, strict=True)
+    assert_array_equal(source._pull_arrays(wrapped, [x], [x])[1][0], x, strict=True)
 
 
 @foreign_pairs
 def test_an_unused_output_does_not_spoil_the_gradient(source, target):
     wrapped = interop.wrap(lambda x: (x + x, x**0.5), target.name)
     zero = np.zeros(2, np.float32)
-    assert_array_equal(
-        gradient_kit(source).evaluate(lambda x: wrapped(x)[:1], [zero], [ONE_TWO])[1], [[2, 4]]
-    )
+    assert_array_equal(source._pull_arrays(lambda x: wrapped(x)[:1], [zero], [ONE_TWO])[1], [[2, 4]])

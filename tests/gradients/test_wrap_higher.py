@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import interop
 from interop.testing import assert_close
-from interop.testing.gradient_kits import differentiates, gradient_kit
+from interop.testing.suite.expectations import differentiates
 
 X, W = np.array([[0.5, 1.0], [1.5, 2.0], [0.2, 0.7]], np.float32), np.array([2.0, 3.0], np.float32)
 pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit")  # which torch's forward mode uses
@@ -257,13 +257,15 @@ def test_a_vjp_gives_first_derivatives_of_positional_arguments_only():
 
 @into_torch_from("jax", "tensorflow")
 def test_a_constant_sparse_argument_of_a_compiled_function(source, target):
-    matrix, kit = source.make_sparse(np.array([[0, 1], [2, 0]], np.float32), "coo"), gradient_kit(source)
+    matrix = source.make_sparse(np.array([[0, 1], [2, 0]], np.float32), "coo")
     product = interop.wrap(lambda a, x: a @ x, "torch", out=lambda a, x: x)
     module = __import__(source.name)
     compile = module.jit if source.name == "jax" else lambda f: module.function(f, autograph=False)
-    inside = compile(lambda a, x: kit.pull(lambda x: [product(a, x)], [x], [x])[1][0])
+    inside = compile(lambda a, x: source._pull(lambda x: [product(a, x)], [x], [x])[1][0])
     assert_array_equal(inside(matrix, source.make(W)), [6, 2])
-    assert_array_equal(kit.evaluate(lambda x: [compile(product)(matrix, x)], [W], [W]), [[[3, 4]], [[6, 2]]])
+    assert_array_equal(
+        source._pull_arrays(lambda x: [compile(product)(matrix, x)], [W], [W]), [[[3, 4]], [[6, 2]]]
+    )
 
 
 @interop.wrap("numpy")

@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import interop
-from interop.testing.gradient_kits import differentiates, gradient_kit
+from interop.testing.suite.expectations import differentiates
 
 LARGE = 50_000
 WRITABLE = ("torch", "paddle")
@@ -64,7 +64,7 @@ def test_fresh_results_are_shared():
 def test_the_function_may_work_in_place(source, target, size):
     wrapped, ones = interop.wrap(lambda x: [x.add_(x + x)], target.name), np.ones(size, np.float32)
     x = source.make(ones)
-    _, (gradient,) = gradient_kit(source).pull(wrapped, [x], [source.make(ones)])
+    _, (gradient,) = source._pull(wrapped, [x], [source.make(ones)])
     assert_array_equal(source.read(gradient), 3 * ones)
     assert_array_equal(interop.to(x, "numpy"), ones)
 

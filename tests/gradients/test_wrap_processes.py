@@ -12,8 +12,8 @@ from leak_check import growth_per_step
 from numpy.testing import assert_array_equal
 
 import interop
-from interop.testing.gradient_kits import differentiates, gradient_kit
-from interop.testing.isolation import run_isolated
+from interop.testing.suite.expectations import differentiates
+from interop.testing.suite.isolation import run_isolated
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc, or pins the process to a core")
 
@@ -56,7 +56,7 @@ def test_threads(source, target):
     def work(value):
         x = np.full(3, value, np.float32)
         barrier.wait()
-        return [gradient_kit(source).evaluate(wrapped, [x], [x])[1][0] for _ in range(20)]
+        return [source._pull_arrays(wrapped, [x], [x])[1][0] for _ in range(20)]
 
     with ThreadPoolExecutor(3) as pool:
         for value, gradients in enumerate(pool.map(work, range(3))):

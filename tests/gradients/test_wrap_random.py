@@ -6,8 +6,7 @@ from numpy.testing import assert_array_equal
 
 import interop
 from interop.testing import assert_close
-from interop.testing.gradient_kits import gradient_kit
-from interop.testing.isolation import run_isolated
+from interop.testing.suite.isolation import run_isolated
 
 ONES = np.ones(64, np.float32)
 RANDOM = "torch", "tensorflow", "paddle"
@@ -39,7 +38,7 @@ def checkpoint_in(kit, reentrant):
 def value_and_gradient(kit, fn):
     x = kit.make(ONES)
     if kit.name not in ("torch", "paddle"):
-        (y,), (gradient,) = gradient_kit(kit).pull(lambda x: [fn(x)], [x], [kit.make(ONES)])
+        (y,), (gradient,) = kit._pull(lambda x: [fn(x)], [x], [kit.make(ONES)])
         return y, gradient
     y = fn(x := kit.tracked(x))
     y.sum().backward()
@@ -131,7 +130,7 @@ def test_a_long_loop_works_the_first_time(source, target):
 
     def both(x):
         mapped = module.lax.map if source.name == "jax" else module.map_fn
-        return gradient_kit(source).pull(lambda x: [mapped(dropout, x)], [x], [x])
+        return source._pull(lambda x: [mapped(dropout, x)], [x], [x])
 
     for fn in (both, module.jit(both) if source.name == "jax" else module.function(both, autograph=False)):
         (y,), (gradient,) = fn(rows)

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import interop
-from interop.testing.gradient_kits import differentiates, gradient_kit
+from interop.testing.suite.expectations import differentiates
 
 others = pytest.mark.among(lambda kit: kit.name != "torch" and differentiates(kit))
 
@@ -49,19 +49,15 @@ def test_modes_that_are_refused():
 
 @pytest.mark.among(lambda source, target: source is not target and differentiates(source, target))
 def test_a_second_derivative_through_the_cotangent_alone(source, target):
-    square, kit, ones = (
-        interop.wrap(lambda x: x * x, target.name),
-        gradient_kit(source),
-        np.ones(2, np.float32),
-    )
+    square, ones = interop.wrap(lambda x: x * x, target.name), np.ones(2, np.float32)
 
     def slope(x, w):
-        return kit.pull(lambda x: [square(x) * w + x * w], [x], [source.make(ones)])[1]
+        return source._pull(lambda x: [square(x) * w + x * w], [x], [source.make(ones)])[1]
 
     constant = source.make(ones)
     if source.name in ("torch", "paddle"):
         constant = (constant.requires_grad_() if source.name == "torch" else _tracked(constant)) * 1
-    assert_array_equal(kit.evaluate(lambda w: slope(constant, w), [ones], [ones])[1], [[3, 3]])
+    assert_array_equal(source._pull_arrays(lambda w: slope(constant, w), [ones], [ones])[1], [[3, 3]])
 
 
 def _tracked(x):
@@ -77,7 +73,7 @@ def test_a_torch_function_differentiates_in_any_ambient_mode(kit):
     wrapped, x = interop.wrap(lambda x: [x * x], "torch"), np.array([1, 2], np.float32)
     for mode in (torch.no_grad, torch.inference_mode):
         with mode():
-            assert_array_equal(gradient_kit(kit).evaluate(wrapped, [x], [x])[1], [[2, 8]])
+            assert_array_equal(kit._pull_arrays(wrapped, [x], [x])[1], [[2, 8]])
 
 
 @pytest.mark.needs("torch", "jax")
@@ -102,7 +98,7 @@ def test_closed_over_weights_are_left_alone(kit):
     import torch
 
     layer, x = torch.nn.Linear(2, 2), np.ones(2, np.float32)
-    _, (gradient,) = gradient_kit(kit).evaluate(interop.wrap(lambda x: [layer(x)], "torch"), [x], [x])
+    _, (gradient,) = kit._pull_arrays(interop.wrap(lambda x: [layer(x)], "torch"), [x], [x])
     assert_array_equal(gradient, layer.weight.detach().sum(0))
     assert layer.weight.grad is None
 

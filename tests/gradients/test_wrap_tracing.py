@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import interop
 from interop import Spec
-from interop.testing.gradient_kits import differentiates, gradient_kit
+from interop.testing.suite.expectations import differentiates
 
 ONE_TWO = np.array([1, 2], np.float32)
 PAIR = Spec(dtype="float32", shape=(2,))
@@ -35,13 +35,13 @@ def compiled(kit, fn):
 
 def compiled_pull(kit, fn, inputs, seeds):
     """Both passes in one compiled program."""
-    step = compiled(kit, lambda inputs, seeds: gradient_kit(kit).pull(fn, inputs, seeds))
+    step = compiled(kit, lambda inputs, seeds: kit._pull(fn, inputs, seeds))
     found = step([kit.make(x) for x in inputs], [kit.make(seed) for seed in seeds])
     return [[kit.read(x) for x in part] for part in found]
 
 
 def pull_of_compiled(kit, fn, inputs, seeds):
-    return gradient_kit(kit).evaluate(compiled(kit, fn), inputs, seeds)
+    return kit._pull_arrays(compiled(kit, fn), inputs, seeds)
 
 
 both_orders = pytest.mark.parametrize("pull", [compiled_pull, pull_of_compiled])
@@ -104,7 +104,7 @@ def test_a_pass_that_was_dropped_is_run_again_and_checked(source, target, repeat
         return [step(x) for _ in range(12)][:1]
 
     def gradient():
-        return source.read(gradient_kit(source).pull(call, [x], [source.make(np.ones((), np.float32))])[1][0])
+        return source.read(source._pull(call, [x], [source.make(np.ones((), np.float32))])[1][0])
 
     if repeats:
         assert_array_equal(gradient(), np.eye(40)[0])
@@ -159,11 +159,11 @@ def test_to_points_to_wrap(source, target):
 
 @into_torch
 def test_second_derivatives(source, target):
-    cube, kit = interop.wrap(lambda x: x**3, "torch", out=like), gradient_kit(source)
+    cube = interop.wrap(lambda x: x**3, "torch", out=like)
     seed = source.make(ONE_TWO)
 
     def slope(x):
-        return kit.pull(lambda x: [cube(x) + x * x], [x], [seed])[1]
+        return source._pull(lambda x: [cube(x) + x * x], [x], [seed])[1]
 
     for pull in (compiled_pull, pull_of_compiled):
         assert_array_equal(pull(source, slope, [ONE_TWO], [ONE_TWO]), [[[5, 32]], [[8, 56]]])

@@ -6,8 +6,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import interop
 from interop.testing import assert_close
-from interop.testing.gradient_kits import differentiates, gradient_kit
 from interop.testing.kits import kit_for
+from interop.testing.suite.expectations import differentiates
 
 X = np.array([3, 4], np.float32)
 ONE = np.ones((), np.float32)
@@ -24,7 +24,7 @@ def stopped(x):
 
 
 def gradient(kit, fn, seed=X):
-    return gradient_kit(kit).evaluate(lambda x: [fn(x)], [X], [seed])[1][0]
+    return kit._pull_arrays(lambda x: [fn(x)], [X], [seed])[1][0]
 
 
 @pytest.mark.among.with_args(differentiates)

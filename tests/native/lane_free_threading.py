@@ -1,6 +1,6 @@
 """Needs a free-threaded Python."""
 
-from interop.testing.isolation import run_isolated
+from interop.testing.suite.isolation import run_isolated
 
 
 def test_the_gil_stays_off(kits):

@@ -6,8 +6,8 @@ import pytest
 import interop
 from interop import InteropError, to
 from interop.backend import Backend, Buffer, Capabilities
-from interop.testing.producer import CountingProducer
 from interop.testing.samples import capsule_flags
+from interop.testing.suite.producer import CountingProducer
 
 VALUES = np.arange(6, dtype=np.float32).reshape(2, 3)
 FROZEN = np.broadcast_to(VALUES, VALUES.shape)

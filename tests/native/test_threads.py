@@ -13,10 +13,10 @@ import pytest
 
 import interop
 from interop._core import Buffer, drain
-from interop.testing.expectations import among, dense
-from interop.testing.isolation import run_isolated
-from interop.testing.producer import settle
 from interop.testing.samples import _unwrap, aligned, assert_same, counting
+from interop.testing.suite.expectations import among, dense
+from interop.testing.suite.isolation import run_isolated
+from interop.testing.suite.producer import settle
 
 THREADS, ROUNDS = 4, 2000
 USED, DELETER_OFFSET = b"used_dltensor", 56  # of a legacy DLPack tensor

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from interop.testing.isolation import TIME_LIMIT
+from interop.testing.suite.isolation import TIME_LIMIT
 
 CONTEXTS = [name for name in ("fork", "spawn") if name in multiprocessing.get_all_start_methods()]
 

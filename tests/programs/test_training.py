@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from interop import to
-from interop.testing.expectations import among
 from interop.testing.samples import assert_same
+from interop.testing.suite.expectations import among
 
 pytestmark = pytest.mark.needs("torch")
 RANDOM = np.random.default_rng(0)

@@ -12,8 +12,8 @@ import interop
 from interop._protocol.built_ins import BUILT_INS
 from interop._protocol.registry import backend_named
 from interop.backend import Backend, Capabilities, Shortcuts
-from interop.testing.isolation import run_isolated
 from interop.testing.samples import aligned
+from interop.testing.suite.isolation import run_isolated
 
 X = aligned(np.ones(2, np.float32))
 

@@ -10,8 +10,8 @@ import pytest
 import interop
 from interop import InteropError
 from interop.backend import Backend, Capabilities
-from interop.testing.expectations import among, dense
-from interop.testing.isolation import run_isolated
+from interop.testing.suite.expectations import among, dense
+from interop.testing.suite.isolation import run_isolated
 
 
 def backend(name, **attributes):

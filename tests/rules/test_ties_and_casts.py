@@ -10,7 +10,7 @@ import pytest
 import interop
 from interop import InteropError, to
 from interop.backend import without_warnings
-from interop.testing.expectations import among
+from interop.testing.suite.expectations import among
 
 writing = among(lambda kit: kit.name in ("numpy", "torch", "paddle"))
 

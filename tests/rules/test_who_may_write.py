@@ -11,10 +11,10 @@ import pytest
 
 import interop
 from interop import batches, explain, stack, to
-from interop.testing.expectations import among
-from interop.testing.isolation import run_isolated
-from interop.testing.producer import CountingProducer, settle
 from interop.testing.samples import aligned, assert_same
+from interop.testing.suite.expectations import among
+from interop.testing.suite.isolation import run_isolated
+from interop.testing.suite.producer import CountingProducer, settle
 
 VALUES = np.arange(1024, dtype=np.float32).reshape(16, 64)
 immutable = among(lambda kit: kit.name in ("tensorflow", "jax"))

@@ -6,8 +6,8 @@ import pytest
 import interop
 from interop import InteropError, batches, stack, to, unstack
 from interop.backend import Backend, Capabilities, Spec
-from interop.testing.expectations import among
 from interop.testing.samples import assert_same
+from interop.testing.suite.expectations import among
 
 VALUES = np.float32([[1, 0, 2], [0, 3, 4], [5, 0, 0], [0, 6, 7]])
 WEIGHTS = np.arange(1, 13, dtype=np.float32).reshape(4, 3)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from interop.testing.isolation import run_isolated
+from interop.testing.suite.isolation import run_isolated
 
 
 @pytest.mark.needs("jax")

@@ -26,7 +26,7 @@ from storage_cases import (
 )
 
 import interop
-from interop.testing.isolation import run_isolated
+from interop.testing.suite.isolation import run_isolated
 
 
 def tar_bytes(file):

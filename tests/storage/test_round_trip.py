@@ -13,8 +13,8 @@ from storage_cases import SAMPLES, assert_same_tree, header_of, index_dtype, pla
 
 import interop
 from interop._storage import records
-from interop.testing.isolation import run_isolated
 from interop.testing.samples import DTYPES, assert_same, counting, random_bits
+from interop.testing.suite.isolation import run_isolated
 
 ROUTES = ["bytes", "zlib", "file", "mapped", "packed"]
 

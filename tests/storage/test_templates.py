@@ -9,7 +9,7 @@ import pytest
 from storage_cases import assert_same_tree
 
 import interop
-from interop.testing.isolation import run_isolated
+from interop.testing.suite.isolation import run_isolated
 
 W = np.arange(6, dtype=np.float32).reshape(2, 3)
 Moments = collections.namedtuple("Moments", "count mean")

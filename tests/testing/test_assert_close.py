@@ -8,8 +8,8 @@ import pytest
 import interop
 from interop.testing import assert_close
 from interop.testing.comparison import TOLERANCES
-from interop.testing.expectations import among, dense
 from interop.testing.samples import DTYPES, varied
+from interop.testing.suite.expectations import among, dense
 
 VALUES = varied("float32", (4, 6)) - 1
 

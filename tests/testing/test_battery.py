@@ -7,10 +7,10 @@ import pytest
 
 from interop import to
 from interop.testing import Kit
-from interop.testing.battery import judge, judge_sparse, native_answers
 from interop.testing.kits import kit_for
 from interop.testing.samples import aligned, reference, varied
-from interop.testing.test_sparse import ORDERED, SHAPE
+from interop.testing.suite.battery import judge, judge_sparse, native_answers
+from interop.testing.suite.test_sparse import ORDERED, SHAPE
 
 VALUES = varied("float32", (3, 4, 6))
 ENTRIES = varied("float32", (5,))

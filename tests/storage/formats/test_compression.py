@@ -6,7 +6,7 @@ from storage_cases import assert_refused, assert_same_tree, entry, safetensors_b
 
 import interop
 from interop._storage import limits
-from interop.testing.isolation import run_isolated
+from interop.testing.suite.isolation import run_isolated
 
 TREE = {"zeros": np.zeros(100_000), "step": 3}
 each_codec = pytest.mark.parametrize(

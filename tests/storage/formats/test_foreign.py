@@ -22,9 +22,9 @@ from storage_cases import (
 
 import interop
 from interop.backend import STANDARD_DTYPES
-from interop.testing.isolation import run_isolated
 from interop.testing.kits import kit_for
 from interop.testing.samples import DTYPES, assert_same, counting, random_bits
+from interop.testing.suite.isolation import run_isolated
 
 BASE = counting("float32", (2, 3, 4))
 ARRAYS = {

@@ -8,7 +8,7 @@ import pytest
 from storage_cases import SAMPLES, assert_refused, assert_same_tree, needs_links, warned
 
 import interop
-from interop.testing.isolation import run_isolated
+from interop.testing.suite.isolation import run_isolated
 
 DENSE = {"kernel": np.arange(600, dtype=np.float32).reshape(20, 30)}
 

@@ -23,8 +23,8 @@ from storage_cases import assert_same_tree, entry, is_mapped, needs_posix, safet
 import interop
 from interop._cli import main
 from interop._storage.io import destinations
-from interop.testing.isolation import run_isolated
 from interop.testing.samples import assert_same, counting, random_bits
+from interop.testing.suite.isolation import run_isolated
 
 TREE = {"w": np.arange(1000.0), "step": 3}
 needs_proc = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")

@@ -8,9 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import interop
-from interop.testing.expectations import among, common_dtypes, is_safe_for, result_device
 from interop.testing.kit import Kit
 from interop.testing.samples import Array, assert_same, counting, reference
+from interop.testing.suite.expectations import among, common_dtypes, is_safe_for, result_device
 
 SHAPE = (4, 6)
 ORDERED = np.array([[0, 0, 2, 3, 3], [1, 5, 0, 2, 4]], np.int64)

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 import interop
-from interop.testing.expectations import among, common_dtypes, dense
 from interop.testing.kit import Kit
-from interop.testing.producer import CountingProducer, settle
 from interop.testing.samples import assert_same, counting
+from interop.testing.suite.expectations import among, common_dtypes, dense
+from interop.testing.suite.producer import CountingProducer, settle
 
 pytestmark = among(dense)
 

@@ -5,11 +5,11 @@ import itertools
 import numpy as np
 
 import interop
-from interop.testing.expectations import among, dense, dense_pair
-from interop.testing.isolation import run_isolated
 from interop.testing.kit import Kit
-from interop.testing.producer import CountingProducer, settle
 from interop.testing.samples import assert_same, counting
+from interop.testing.suite.expectations import among, dense, dense_pair
+from interop.testing.suite.isolation import run_isolated
+from interop.testing.suite.producer import CountingProducer, settle
 
 VALUES = counting("float32", (64, 64))
 
@@ -42,5 +42,5 @@ def test_the_deleter_runs_once_after_the_last_user(source: Kit, target: Kit) -> 
 
 def test_nothing_aborts_or_hangs(kits: list[Kit]) -> None:
     names = [kit.name for kit in kits if dense(kit)]
-    output = run_isolated("from interop.testing.hostile import main; main()", *names)
+    output = run_isolated("from interop.testing.suite.hostile import main; main()", *names)
     assert output.endswith("exiting with results alive\n")

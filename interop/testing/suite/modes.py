@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 import interop
-from interop.testing.isolation import run_isolated
 from interop.testing.kit import Kit, Mode
 from interop.testing.kits import kit_for
 from interop.testing.samples import aligned, assert_same, varied
+from interop.testing.suite.isolation import run_isolated
 
 VALUES = varied("float32", (4, 6)) - 1
 
@@ -77,5 +77,5 @@ def main() -> None:
         elif sys.platform == "linux":
             _check_in_fork(kit, mode)
         else:
-            run_isolated("from interop.testing.modes import main; main()", kit.name, mode)
+            run_isolated("from interop.testing.suite.modes import main; main()", kit.name, mode)
     print("done")

@@ -10,10 +10,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import interop
-from interop.testing.expectations import among
-from interop.testing.gradient_kits import differentiates, gradient_kit
 from interop.testing.kit import Kit
 from interop.testing.samples import Array
+from interop.testing.suite.expectations import among, differentiates
 
 _NO_HIGHER = "does not support second derivatives"
 every_pair = among(differentiates)
@@ -57,7 +56,7 @@ def test_real_gradients_by_hand(source: Kit, target: Kit) -> None:
         assert target.is_tensor(x) or interop.backend_of(x) == target.name
         return x * x * w, x + w
 
-    outputs, (dx, dw) = gradient_kit(source).evaluate(
+    outputs, (dx, dw) = source._pull_arrays(
         interop.wrap(fn, target.name), [real(1, 2), real(3, 5)], [real(1, 10), real(100, 200)]
     )
     assert_array_equal(outputs, [[3, 20], [4, 7]])
@@ -67,7 +66,7 @@ def test_real_gradients_by_hand(source: Kit, target: Kit) -> None:
 
 @among(lambda *kits: differentiates(*kits) and all(kit.holds("complex64") for kit in kits))
 def test_complex_gradients_by_hand(source: Kit, target: Kit) -> None:
-    z, evaluate = np.array([1 + 2j], np.complex64), gradient_kit(source).evaluate
+    z, evaluate = np.array([1 + 2j], np.complex64), source._pull_arrays
     _, (gradient,) = evaluate(interop.wrap(lambda z: [abs(z) * abs(z)], target.name), [z], [real(1)])
     assert_allclose(gradient, [2 + 4j], rtol=1e-5)
     # For z², the seed times the conjugate of 2z.
@@ -96,9 +95,7 @@ def test_gradients_by_finite_differences(source: Kit, target: Kit, dtype: str) -
         return lambda a, b: [y * y for y in fn(a * a, b - b * b)]
 
     inputs, seeds = [draw(2, 3), draw(3, 2)], [draw(2, 2), draw(2, 3).real.copy()]
-    outputs, gradients = gradient_kit(source).evaluate(
-        around(interop.wrap(inner, target.name)), inputs, seeds
-    )
+    outputs, gradients = source._pull_arrays(around(interop.wrap(inner, target.name)), inputs, seeds)
     expected = [*around(inner)(*inputs), *finite_differences(around(inner), inputs, seeds)]
     for found, right in zip([*outputs, *gradients], expected, strict=True):
         assert_allclose(found, right, rtol=1e-3, atol=1e-4 * np.abs(right).max())
@@ -123,7 +120,7 @@ def test_containers_with_integer_unused_and_plain_leaves(source: Kit, target: Ki
         seen["count"] = source.read(seen["count"])
         return [seen["y"]]
 
-    _, (dx, unused) = gradient_kit(source).evaluate(call, [real(1, 2), real(7)], [real(1, 1)])
+    _, (dx, unused) = source._pull_arrays(call, [real(1, 2), real(7)], [real(1, 1)])
     assert_array_equal(dx, [6, 12])
     assert_array_equal(unused, [0])
     assert_array_equal(seen["count"], np.array([8], np.int32), strict=True)
@@ -138,7 +135,7 @@ def test_containers_with_integer_unused_and_plain_leaves(source: Kit, target: Ki
 def test_repeated_and_unchanged_tensors(source: Kit, target: Kit, shape: tuple[int, ...]) -> None:
     wrapped, x = interop.wrap(lambda a, b: [a, a, a * b], target.name), np.full(shape, 3, np.float32)
     seeds = [np.full(shape, seed, np.float32) for seed in (1, 10, 100)]
-    outputs, (gradient,) = gradient_kit(source).evaluate(lambda x: [y + y for y in wrapped(x, x)], [x], seeds)
+    outputs, (gradient,) = source._pull_arrays(lambda x: [y + y for y in wrapped(x, x)], [x], seeds)
     assert_array_equal(outputs[2], np.full(shape, 18, np.float32), strict=True)
     assert_array_equal(gradient, np.full(shape, 1222, np.float32), strict=True)
 
@@ -147,7 +144,7 @@ def _derivative(kit: Kit, fn: Callable[[Any], Any], seeds: Sequence[Array], x: A
     """`fn` at `x`, pulled back once with each seed."""
 
     def pulled(inner: Callable[[Any], Any], seed: Array) -> Callable[[Any], Any]:
-        return lambda x: gradient_kit(kit).pull(lambda x: [inner(x)], [x], [kit.make(seed)])[1][0]
+        return lambda x: kit._pull(lambda x: [inner(x)], [x], [kit.make(seed)])[1][0]
 
     return kit.read(functools.reduce(pulled, seeds, fn)(kit.make(x)))
 
@@ -214,7 +211,7 @@ def test_a_gradient_written_by_hand(kit: Kit) -> None:
         return {"total": np.sum(x * tree["w"]), "grown": np.exp(x)}
 
     wrapped = interop.wrap(fn, "numpy", vjp=vjp)
-    (total,), gradients = gradient_kit(kit).evaluate(
+    (total,), gradients = kit._pull_arrays(
         lambda x, w: [wrapped(x, {"w": w, "power": 2})["total"]],
         [real(1, 2), real(3, 4)],
         [real(10).reshape(())],

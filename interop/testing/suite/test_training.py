@@ -8,8 +8,8 @@ import pytest
 
 import interop
 from interop.testing import assert_close
-from interop.testing.expectations import among
 from interop.testing.kit import Kit
+from interop.testing.suite.expectations import among
 
 BATCH = np.random.default_rng(0).normal(size=(16, 8)).astype(np.float32)
 ONES = np.ones(64, np.float32)

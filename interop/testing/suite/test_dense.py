@@ -9,10 +9,17 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import interop
-from interop.testing.expectations import among, common_dtypes, dense, dense_pair, result_device, should_share
 from interop.testing.kit import Kit
 from interop.testing.kits import kit_for
 from interop.testing.samples import Array, aligned, assert_same, counting, random_bits
+from interop.testing.suite.expectations import (
+    among,
+    common_dtypes,
+    dense,
+    dense_pair,
+    result_device,
+    should_share,
+)
 
 # One dtype of each width, and those that take a route of their own somewhere.
 LAYOUT_DTYPES = ("bool", "uint16", "bfloat16", "float8_e5m2", "float32", "int64", "complex64", "complex128")

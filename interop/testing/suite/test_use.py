@@ -10,12 +10,19 @@ from typing import Any
 import numpy as np
 
 import interop
-from interop.testing.battery import judge, judge_sparse
-from interop.testing.expectations import among, common_dtypes, dense, dense_pair, is_frozen, should_share
-from interop.testing.isolation import run_isolated
 from interop.testing.kit import Kit
 from interop.testing.samples import Array, aligned, assert_same, reference, varied
-from interop.testing.test_sparse import ORDERED, SHAPE, has_csr, makes_sparse, sparse_dtypes
+from interop.testing.suite.battery import judge, judge_sparse
+from interop.testing.suite.expectations import (
+    among,
+    common_dtypes,
+    dense,
+    dense_pair,
+    is_frozen,
+    should_share,
+)
+from interop.testing.suite.isolation import run_isolated
+from interop.testing.suite.test_sparse import ORDERED, SHAPE, has_csr, makes_sparse, sparse_dtypes
 
 
 def each_view(source: Kit, values: Array, device: str) -> Iterator[tuple[str, Any, Array]]:
@@ -204,4 +211,4 @@ def test_sparse_results_of_the_other_functions(source: Kit, target: Kit) -> None
 @among(lambda kit: bool(kit.modes()))
 def test_conversions_under_each_mode(kit: Kit) -> None:
     """In a process of its own, which can have more devices, and which a crash does not take with it."""
-    assert run_isolated("from interop.testing.modes import main; main()", kit.name).endswith("done\n")
+    assert run_isolated("from interop.testing.suite.modes import main; main()", kit.name).endswith("done\n")

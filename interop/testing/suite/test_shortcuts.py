@@ -12,10 +12,10 @@ import interop
 from interop._convert.external import EXTERNAL
 from interop._convert.planner import plan
 from interop._core import Buffer, LoadedBackend, Request
-from interop.testing.expectations import among, common_dtypes, dense
 from interop.testing.kit import Kit
 from interop.testing.samples import Array, counting
-from interop.testing.test_sparse import ORDERED, SHAPE, makes_sparse
+from interop.testing.suite.expectations import among, common_dtypes, dense
+from interop.testing.suite.test_sparse import ORDERED, SHAPE, makes_sparse
 
 
 def observe(convert: Callable[[], Any], x: Any, values: Array, source: Kit, target: Kit) -> Any:

@@ -18,7 +18,7 @@ from hypothesis.stateful import (
 import interop
 from interop.testing.kit import Kit
 from interop.testing.samples import Array, assert_same
-from interop.testing.test_over_time import VALUES, is_refused, reuse_freed_memory
+from interop.testing.suite.test_over_time import VALUES, is_refused, reuse_freed_memory
 
 # Each way in, and whether it may share.
 WAYS_IN: dict[str, tuple[Callable[[Any, str], Any], bool]] = {

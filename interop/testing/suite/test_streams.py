@@ -10,11 +10,11 @@ import numpy as np
 import pytest
 
 import interop
-from interop.testing.expectations import among, dense, dense_pair
 from interop.testing.kit import Kit
 from interop.testing.kits import kit_for
-from interop.testing.producer import settle
 from interop.testing.samples import Array, assert_same, counting
+from interop.testing.suite.expectations import among, dense, dense_pair
+from interop.testing.suite.producer import settle
 
 on_gpu, needs = pytest.mark.on_gpu, pytest.mark.needs
 # XLA takes turns with four streams, and a cold kernel is compiled or loaded, which hides a race.

@@ -23,6 +23,10 @@ def dense_pair(source: Kit, target: Kit) -> bool:
     return dense(source, target) and source is not target
 
 
+def differentiates(*kits: Kit) -> bool:
+    return all(kit.backend.gradients() is not None for kit in kits)
+
+
 def common_dtypes(*kits: Kit) -> list[str]:
     return [dtype for dtype in DTYPES if all(kit.holds(dtype) for kit in kits)]
 

@@ -14,8 +14,8 @@ import numpy as np
 import interop
 from interop.testing.kit import Kit
 from interop.testing.kits import kit_for
-from interop.testing.producer import CountingProducer, settle
 from interop.testing.samples import assert_same, counting
+from interop.testing.suite.producer import CountingProducer, settle
 
 VALUES = counting("float32", (8, 8))
 _kept: list[Any] = []

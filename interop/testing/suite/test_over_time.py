@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 
 import interop
-from interop.testing.expectations import among, common_dtypes, dense_pair, result_device, should_share
 from interop.testing.kit import Kit
-from interop.testing.producer import settle
 from interop.testing.samples import assert_same, counting
+from interop.testing.suite.expectations import among, common_dtypes, dense_pair, result_device, should_share
+from interop.testing.suite.producer import settle
 
 VALUES = counting("float32", (16, 64))
 COPIES = (None, False, True)

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 import interop
-from interop.testing.expectations import among
 from interop.testing.kit import Kit
 from interop.testing.samples import assert_same, varied
-from interop.testing.test_sparse import makes_sparse
+from interop.testing.suite.expectations import among
+from interop.testing.suite.test_sparse import makes_sparse
 
 PATTERN = np.array([[1, 0, 0, 0, 0, 1], [0, 1, 0, 0, 0, 0], [0, 0, 0, 0, 0, 0], [1, 0, 1, 1, 0, 0]], bool)
 

@@ -1,0 +1,1 @@
+"""The conformance tests, which `interop check` runs, and their helpers."""
