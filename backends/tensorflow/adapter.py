@@ -29,6 +29,7 @@ from interop.backend import (
 )
 
 from . import containers, shortcut
+from .checkpoints import CheckpointReaders
 from .devices import FIRST_CPU, DeviceAdapter, builds_v1_graph, eager, logical_name
 from .own_calls import Calls, prove_tape_test
 from .shards import ShardAdapter
@@ -42,7 +43,7 @@ _EagerTensor = tf.__internal__.EagerTensor
 _from_capsule = tf.experimental.dlpack.from_dlpack
 
 
-class Adapter(ShardAdapter, SparseAdapter, DeviceAdapter):
+class Adapter(ShardAdapter, SparseAdapter, DeviceAdapter, CheckpointReaders):
     name = "tensorflow"
     aliases = ("tf",)
     types = (tf.Tensor, tf.Variable, tf.SparseTensor, tf.IndexedSlices, tf.RaggedTensor)

@@ -8,15 +8,15 @@ from typing import Any
 from interop._base.errors import InteropValueError
 from interop._base.memory import format_bytes
 from interop._storage.api import label
-from interop._storage.capture import recapture
-from interop._storage.errors import explained
-from interop._storage.formats.table import FORMATS, WRITTEN, read_given, writer_for
+from interop._storage.failures import explained
+from interop._storage.formats.catalog import FORMATS, WRITTEN, read_given, writer_for
 from interop._storage.io.destinations import open_destination
 from interop._storage.io.reading import Reading
 from interop._storage.io.remote import without_secrets
-from interop._storage.omissions import omissions
-from interop._storage.records import Record, SparseRecord
-from interop._storage.trees import dotted, leaves, records_in
+from interop._storage.records.capture import recapture
+from interop._storage.records.omissions import omissions
+from interop._storage.records.paths import dotted, leaves, records_in
+from interop._storage.records.tensors import Record, SparseRecord
 from interop._trees.attributes import METADATA
 
 _OTHER_SUFFIXES = (".onnx", ".gguf")

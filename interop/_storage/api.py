@@ -12,20 +12,20 @@ from interop._base import memory
 from interop._base.aliases import Target, Tree
 from interop._base.errors import InteropTypeError, UnconvertedWarning, type_name, warn
 from interop._core import shielded
-from interop._storage.capture import capture
-from interop._storage.errors import explained
+from interop._storage.failures import explained
+from interop._storage.formats.catalog import format_named, read_contents, read_given, writer_for
 from interop._storage.formats.compression import Compressor
-from interop._storage.formats.table import format_named, read_contents, read_given, writer_for
 from interop._storage.io.contents import Contents
 from interop._storage.io.destinations import open_destination
+from interop._storage.io.random_access import MemorySource, is_path, require_binary_file
 from interop._storage.io.reading import Reading
 from interop._storage.io.remote import without_secrets
-from interop._storage.io.sources import MemorySource, is_path, require_binary_file
-from interop._storage.omissions import omissions
-from interop._storage.restore import Restorer
-from interop._storage.selection import Selection
-from interop._storage.templates import Filling
-from interop._storage.trees import records_in
+from interop._storage.records.capture import capture
+from interop._storage.records.keys import Selection
+from interop._storage.records.like import Filling
+from interop._storage.records.omissions import omissions
+from interop._storage.records.paths import records_in
+from interop._storage.records.restore import Restorer
 
 File = str | bytes | os.PathLike[str] | os.PathLike[bytes] | IO[bytes] | io.IOBase
 Keys = str | Iterable[str] | None

@@ -9,7 +9,7 @@ import numpy as np
 
 from interop._base.errors import InteropMemoryError, depth_error
 from interop._base.memory import format_bytes
-from interop._storage.errors import corrupt, shown
+from interop._storage.failures import corrupt, shown
 
 MAX_RANK = 64
 MAX_HEADER_BYTES = 100_000_000  # safetensors' own limit

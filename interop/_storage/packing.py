@@ -5,11 +5,11 @@ import numpy as np
 from interop._base.aliases import Array, Target, Tree
 from interop._base.errors import InteropTypeError, type_name
 from interop._core import shielded
-from interop._storage.capture import capture
-from interop._storage.description import describe_tree, read_description, read_tree, to_text
-from interop._storage.errors import corrupt, explained
-from interop._storage.records import DenseRecord, raw_bytes, record_of, typed
-from interop._storage.restore import Restorer
+from interop._storage.failures import corrupt, explained
+from interop._storage.native.description import describe_tree, read_description, read_tree, to_text
+from interop._storage.records.capture import capture
+from interop._storage.records.restore import Restorer
+from interop._storage.records.tensors import DenseRecord, raw_bytes, record_of, typed
 
 
 class Packed:

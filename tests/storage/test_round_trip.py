@@ -12,7 +12,7 @@ import pytest
 from storage_cases import SAMPLES, assert_same_tree, header_of, index_dtype, plain_values
 
 import interop
-from interop._storage import records
+from interop._storage.records import tensors
 from interop.testing.samples import DTYPES, assert_same, counting, random_bits
 from interop.testing.suite.isolation import run_isolated
 
@@ -78,7 +78,7 @@ def test_views_are_stored_by_value(kit, trip):
 
 @pytest.mark.parametrize("chunk", [8, 100, 1000])
 def test_strided_and_swapped_arrays_are_written_in_chunks(chunk, monkeypatch):
-    monkeypatch.setattr(records, "CHUNK_BYTES", chunk)
+    monkeypatch.setattr(tensors, "CHUNK_BYTES", chunk)
     base = random_bits("float64", (7, 6, 5))
     record = np.zeros(30, [("a", "u1"), ("b", "<i4")])
     record["b"] = np.arange(30)

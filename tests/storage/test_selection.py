@@ -8,7 +8,7 @@ import pytest
 from storage_cases import assert_same_tree, torch_bytes, warned
 
 import interop
-from interop._storage.io import sources
+from interop._storage.io import random_access
 
 A, B, C = (np.full(2, value, np.float32) for value in range(3))
 TREE = {"model": {"enc.w": A, "enc.b": B, "dec.w": C}, "steps": [A, (B, C)], 7: "seven"}
@@ -73,7 +73,7 @@ def test_a_small_view_of_a_large_storage_is_read_alone(zipped, tmp_path):
     flat = torch.arange(1 << 20)
     tree = {"flat": flat, "part": flat[100:112].view(3, 4).T, "none": flat[5:5]}
     (tmp_path / "x").write_bytes(torch_bytes(tree, _use_new_zipfile_serialization=zipped))
-    with mock.patch.object(sources, "new_bytes", wraps=sources.new_bytes) as allocated:
+    with mock.patch.object(random_access, "new_bytes", wraps=random_access.new_bytes) as allocated:
         loaded = interop.load(tmp_path / "x", keys=["part", "none"])
     assert torch.equal(loaded["part"], tree["part"])
     assert 0 < sum(call.args[0] for call in allocated.call_args_list) < 2000

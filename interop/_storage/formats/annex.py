@@ -4,11 +4,11 @@ from typing import Any
 
 from interop._base.aliases import Tree
 from interop._base.errors import InteropTypeError
-from interop._storage.description import describe_tree, read_description, read_tree, to_text
-from interop._storage.errors import corrupt, shown
-from interop._storage.forms import Form, dict_like
-from interop._storage.records import Record
-from interop._storage.trees import Path, branches, dotted
+from interop._storage.failures import corrupt, shown
+from interop._storage.native.description import describe_tree, read_description, read_tree, to_text
+from interop._storage.records.paths import Path, branches, dotted
+from interop._storage.records.tagged import Tagged, dict_like
+from interop._storage.records.tensors import Record
 from interop._trees.attributes import Attribute, split
 
 MEMBER = "extra/interop.json"
@@ -26,11 +26,11 @@ def set_forms_aside(tree: Tree, remedy: str) -> tuple[Tree, dict[str, bytes]]:
         if children is None:
             return node
         items, attributes = split(children)
-        kind = node.kind if type(node) is Form else type(node).__name__
+        kind = node.kind if type(node) is Tagged else type(node).__name__
         if kind == "record":
             items = items | attributes
-        elif attributes or type(node) is Form:
-            blanks = dict.fromkeys(items) if type(node) is Form else {}
+        elif attributes or type(node) is Tagged:
+            blanks = dict.fromkeys(items) if type(node) is Tagged else {}
             hollow = dict_like(node, (blanks | {Attribute(k): v for k, v in attributes.items()}).items())
             if describe_tree(hollow)[1]:
                 where = shown(dotted(path)) if path else "the tree"
@@ -65,7 +65,7 @@ def _with_forms(node: Any, notes: dict[Any, Any]) -> Any:
     for position, (key, child) in enumerate((branches(node) or {}).items()):
         made[key] = _with_forms(child, notes.pop(position)) if position in notes else child
     if not notes and isinstance(hollow, dict):
-        if type(hollow) is Form and list(split(hollow)[0]) == list(range(len(made))):
+        if type(hollow) is Tagged and list(split(hollow)[0]) == list(range(len(made))):
             return dict_like(hollow, (hollow | dict(enumerate(made.values()))).items())
         if type(node) is dict and not split(hollow)[0]:
             return made | hollow

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from interop._base.errors import InteropValueError
-from interop._storage.errors import corrupt, imported
+from interop._storage.failures import corrupt, imported
 from interop._storage.formats import safetensors
 from interop._storage.io.contents import Contents
-from interop._storage.io.sources import MemorySource, Reader, Section, Source, new_bytes
+from interop._storage.io.random_access import MemorySource, Reader, Section, Source, new_bytes
 from interop._storage.limits import STRUCTURE_ALLOWANCE, least_input, require_proportion
-from interop._storage.records import CHUNK_BYTES, Write
+from interop._storage.records.tensors import CHUNK_BYTES, Write
 
 CODECS = {"zlib": rb"\x78[\x01\x5e\x9c\xda]", "zstd": rb"\x28\xb5\x2f\xfd"}
 _INPUT_BYTES = 1 << 18

@@ -14,17 +14,17 @@ from interop._base.opaque import Opaque
 from interop._base.sharding import Box, extents, overlap, whole_box, within
 from interop._convert.exports import assembled
 from interop._core import Buffer
-from interop._storage.errors import corrupt, shown
+from interop._storage.failures import corrupt, shown
 from interop._storage.formats import compression, safetensors, torch
 from interop._storage.io.contents import Contents, Folder
 from interop._storage.io.places import Place
+from interop._storage.io.random_access import Section, Source
 from interop._storage.io.reading import Reading
-from interop._storage.io.sources import Section, Source
 from interop._storage.limits import Budget, read_extents
-from interop._storage.pickle.tensors import TORCH_GLOBALS
+from interop._storage.pickle.torch_globals import TORCH_GLOBALS
 from interop._storage.pickle.unpickler import PICKLE_START, Unpickler
-from interop._storage.records import DenseRecord
-from interop._storage.trees import Position, nest, records_in
+from interop._storage.records.paths import Position, nest, records_in
+from interop._storage.records.tensors import DenseRecord
 
 INDEX = ".metadata"
 Extents = tuple[int, ...]

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from interop._base.aliases import Tree
-from interop._storage.errors import corrupt
+from interop._storage.failures import corrupt
 from interop._storage.formats import protobuf
 from interop._storage.formats.unreadable import TEXT, known_elsewhere
 from interop._storage.io.contents import Contents
-from interop._storage.io.sources import Reader, Source
+from interop._storage.io.random_access import Reader, Source
 
 _ID = rb"\x0a[\x80-\xff]?[\x01-\x7f][ -~\xc2-\xf4]"  # the first field, its length, and text
 _DOCUMENT = re.compile(_ID)

@@ -12,12 +12,12 @@ from interop._base.aliases import Tree
 from interop._base.dtypes import ALL_DTYPES
 from interop._base.errors import MAX_DEPTH, InteropValueError, cycle_error, depth_error, summary
 from interop._base.opaque import Opaque
-from interop._storage.errors import corrupt, imported, shown
+from interop._storage.failures import corrupt, imported, shown
 from interop._storage.io.contents import Contents, Folder
-from interop._storage.io.sources import Reader, new_bytes
+from interop._storage.io.random_access import Reader, new_bytes
 from interop._storage.limits import STRUCTURE_ALLOWANCE, Budget, read_extents, require_proportion
-from interop._storage.records import DenseRecord, array_record, typed
-from interop._storage.trees import Rebuilder
+from interop._storage.records.paths import Rebuilder
+from interop._storage.records.tensors import DenseRecord, array_record, typed
 
 KERAS_WEIGHTS = "model.weights.h5"
 _OWN_FILTERS = {1, 2, 3, 4, 5, 6, 32000}  # any other makes HDF5 search for plug-ins and load them

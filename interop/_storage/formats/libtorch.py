@@ -14,12 +14,13 @@ from interop._base.aliases import Tree
 from interop._base.dtypes import itemsize
 from interop._base.errors import InteropError, InteropTypeError, InteropValueError, type_name
 from interop._core import Buffer
-from interop._storage.capture import canonical_entries
 from interop._storage.formats import torch
 from interop._storage.formats.annex import set_forms_aside
-from interop._storage.forms import CONTEXT
-from interop._storage.pickle.tensors import LAYOUT_NUMBERS, STORAGE_NAMES
-from interop._storage.records import (
+from interop._storage.pickle.torch_globals import LAYOUT_NUMBERS, STORAGE_NAMES
+from interop._storage.records.capture import canonical_entries
+from interop._storage.records.paths import Path, branches, dotted, key_text
+from interop._storage.records.tagged import CONTEXT
+from interop._storage.records.tensors import (
     ALIGNMENT,
     DenseRecord,
     Record,
@@ -28,8 +29,7 @@ from interop._storage.records import (
     record_of,
     write_values,
 )
-from interop._storage.ties import untied
-from interop._storage.trees import Path, branches, dotted, key_text
+from interop._storage.records.untying import untied
 from interop._trees.attributes import METADATA
 from interop._trees.containers import step_name
 

@@ -12,13 +12,13 @@ from interop._base.aliases import Array, Tree
 from interop._base.errors import InteropTypeError, summary
 from interop._base.opaque import Opaque
 from interop._base.quiet import without_warnings
-from interop._storage.errors import corrupt
+from interop._storage.failures import corrupt
 from interop._storage.formats.torch import IN_BARE_PICKLES
 from interop._storage.io.contents import Contents
-from interop._storage.io.sources import Section, Source
+from interop._storage.io.random_access import Section, Source
 from interop._storage.limits import read_extents
 from interop._storage.pickle.unpickler import Unpickler
-from interop._storage.records import DenseRecord, array_record
+from interop._storage.records.tensors import DenseRecord, array_record
 
 _MAX_HEADER = 10_000  # NumPy's own limit
 HEADER_BYTES = _MAX_HEADER + 12

@@ -4,11 +4,11 @@ import numpy as np
 
 from interop._base.aliases import Tree
 from interop._base.errors import InteropError
-from interop._storage.errors import shown
+from interop._storage.failures import shown
 from interop._storage.formats.npy import HEADER_BYTES, read_array, unpickled
 from interop._storage.io.archives import Archive
 from interop._storage.io.contents import Contents
-from interop._storage.matrices import INDEX_ARRAYS, read_matrix
+from interop._storage.records.matrices import INDEX_ARRAYS, read_matrix
 
 
 def sniff(contents: Contents) -> object:

@@ -11,13 +11,13 @@ from interop._base.errors import InteropValueError
 from interop._base.opaque import Opaque
 from interop._base.sharding import Box
 from interop._core import Buffer
-from interop._storage.errors import corrupt, imported, shown
+from interop._storage.failures import corrupt, imported, shown
 from interop._storage.io.contents import Folder
 from interop._storage.io.places import Place, outside_error
 from interop._storage.io.reading import Reading
 from interop._storage.limits import read_json, require_proportion
-from interop._storage.records import DenseRecord, written_by_jax
-from interop._storage.trees import Path, Position, dotted, nest
+from interop._storage.records.paths import Path, Position, dotted, nest
+from interop._storage.records.tensors import DenseRecord, written_by_jax
 
 TREE_MARK, STEP_MARK = "_METADATA", "_CHECKPOINT_METADATA"
 _SEQUENCE_KEY = 1

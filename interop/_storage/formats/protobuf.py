@@ -11,14 +11,14 @@ from interop._base.dtypes import STANDARD_DTYPES, unsupported
 from interop._base.errors import InteropTypeError, InteropValueError, missing_package, type_name
 from interop._convert.numbers import is_number_list
 from interop._core import Buffer, to
-from interop._storage.capture import canonical_entries, capture
-from interop._storage.errors import corrupt, shown
+from interop._storage.failures import corrupt, shown
 from interop._storage.formats.unreadable import TEXT, known_elsewhere
-from interop._storage.forms import without_attributes
 from interop._storage.io.contents import Contents
-from interop._storage.io.sources import MemorySource
+from interop._storage.io.random_access import MemorySource
 from interop._storage.limits import read_extents
-from interop._storage.records import (
+from interop._storage.records.capture import canonical_entries, capture
+from interop._storage.records.tagged import without_attributes
+from interop._storage.records.tensors import (
     DenseRecord,
     Record,
     SparseRecord,

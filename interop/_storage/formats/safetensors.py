@@ -13,15 +13,15 @@ from interop._base.dtypes import itemsize
 from interop._base.errors import InteropTypeError, InteropValueError
 from interop._base.opaque import Opaque
 from interop._core import Buffer
-from interop._storage.description import describe_tree, read_description, read_tree, to_text
-from interop._storage.errors import corrupt, shown
+from interop._storage.failures import corrupt, shown
 from interop._storage.formats import protobuf
 from interop._storage.formats.unreadable import known_elsewhere
 from interop._storage.io.boxes import read_box
 from interop._storage.io.contents import Contents
-from interop._storage.io.sources import Source
+from interop._storage.io.random_access import Source
 from interop._storage.limits import MAX_HEADER_BYTES, MAX_RANK, read_extents, read_json
-from interop._storage.records import ALIGNMENT, DenseRecord, Write, typed, write_values
+from interop._storage.native.description import describe_tree, read_description, read_tree, to_text
+from interop._storage.records.tensors import ALIGNMENT, DenseRecord, Write, typed, write_values
 
 _CODES = {
     "bool": "BOOL",

@@ -3,30 +3,34 @@
 import math
 import os
 import re
+from collections.abc import Callable
 from typing import Any
 
 from interop._base.aliases import Tree
-from interop._base.dtypes import ALL_DTYPES
-from interop._base.errors import InteropValueError
+from interop._base.dtypes import ALL_DTYPES, itemsize
+from interop._base.errors import InteropValueError, missing_package
 from interop._base.opaque import Opaque
 from interop._core import Buffer, to
-from interop._storage.errors import corrupt, imported, shown
+from interop._protocol.registry import available, backend_named
+from interop._storage.failures import corrupt, shown
 from interop._storage.io.contents import Contents, Folder
 from interop._storage.io.places import Place
 from interop._storage.io.reading import Reading
 from interop._storage.limits import read_extents, require_proportion
-from interop._storage.records import DenseRecord
-from interop._storage.trees import Path, nest
+from interop._storage.records.paths import Path, nest
+from interop._storage.records.tensors import DenseRecord
 
 INDEX, STATE_FILE, SAVED_MODEL = ".index", "checkpoint", "saved_model.pb"
 _TABLE_FOOTER = b"\x57\xfb\x80\x8b\x24\x75\x47\xdb"
 _OBJECT_GRAPH = "_CHECKPOINTABLE_OBJECT_GRAPH"  # structure, which the names repeat
 _ATTRIBUTES, _SLOT = "/.ATTRIBUTES/", "/.OPTIMIZER_SLOT/"
-_SHAPE_BYTES = 256  # an integer constant up to this size is a shape or the like
 
 
-def _tensorflow(module: str = "tensorflow") -> Any:
-    return imported(module, "A TensorFlow checkpoint")
+def _adapter() -> Any:
+    """It has TensorFlow's readers, since only an adapter imports its framework."""
+    if "tensorflow" not in available():
+        raise missing_package("tensorflow", "A TensorFlow checkpoint")
+    return backend_named("tensorflow").adapter
 
 
 def _path_of(name: str) -> Path:
@@ -41,14 +45,12 @@ def _path_of(name: str) -> Path:
     return tuple(steps if attribute == "VARIABLE_VALUE" and steps else (*steps, attribute))
 
 
-def _value(reader: Any, name: str, dtype: str, shape: tuple[int, ...]) -> Any:
+def _value(dtype: str, shape: tuple[int, ...], read: Callable[[], Any]) -> Any:
     if dtype in ALL_DTYPES:
-        return DenseRecord(
-            dtype, shape, lambda: Buffer.from_numpy(to(reader.get_tensor(name), "numpy")), "tensorflow"
-        )
+        return DenseRecord(dtype, shape, lambda: Buffer.from_numpy(to(read(), "numpy")), "tensorflow")
     if dtype != "string":
         return Opaque("tensorflow.Tensor", (shape, dtype))
-    text = reader.get_tensor(name)
+    text = read()
     return text if isinstance(text, bytes) else text.tolist()
 
 
@@ -63,19 +65,16 @@ def read_prefix(folder: Place, prefix: str, reading: Reading) -> Tree:
             "folder.",
             "Rename it.",
         )
-    reader = _tensorflow().train.load_checkpoint(os.path.join(root, prefix))
-    shapes = {
-        name: read_extents(shape, "a shape") for name, shape in reader.get_variable_to_shape_map().items()
+    found = {
+        name: (dtype, read_extents(shape, "a shape"), read)
+        for name, (dtype, shape, read) in _adapter().open_checkpoint(os.path.join(root, prefix)).items()
     }
-    dtypes = reader.get_variable_to_dtype_map()
-    require_proportion(
-        sum(math.prod(shape) * (dtypes[name].size or 8) for name, shape in shapes.items()), stored
-    )
-    values = {
-        name: _value(reader, name, dtypes[name].name, shapes[name])
-        for name in sorted(shapes)
-        if name != _OBJECT_GRAPH
-    }
+    sizes = [
+        math.prod(shape) * (itemsize(dtype) if dtype in ALL_DTYPES else 8)
+        for dtype, shape, _ in found.values()
+    ]
+    require_proportion(sum(sizes), stored)
+    values = {name: _value(*found[name]) for name in sorted(found) if name != _OBJECT_GRAPH}
     try:
         return nest((_path_of(name), value) for name, value in values.items())
     except InteropValueError:
@@ -108,10 +107,9 @@ def _latest_prefix(folder: Place) -> str | None:
         return prefixes[0] if len(prefixes) == 1 else None
     reading = Reading()
     with reading.stack:
-        state = _tensorflow("tensorflow.python.training.checkpoint_state_pb2").CheckpointState()
-        _tensorflow("google.protobuf.text_format").Parse(_text(folder.inside(STATE_FILE), reading), state)
+        path: str = _adapter().latest_checkpoint(_text(folder.inside(STATE_FILE), reading))
     # The path may be absolute, from before the folder was moved. It is never followed.
-    return re.split(r"[\\/]", state.model_checkpoint_path)[-1]
+    return re.split(r"[\\/]", path)[-1]
 
 
 def read_latest(folder: Folder) -> Tree:
@@ -122,18 +120,6 @@ def has_checkpoint(folder: Place) -> bool:
     return _latest_prefix(folder) is not None
 
 
-def _count_constants(graph_bytes: bytes) -> int:
-    model = _tensorflow("tensorflow.core.protobuf.saved_model_pb2").SavedModel.FromString(graph_bytes)
-    graphs = [meta.graph_def for meta in model.meta_graphs]
-    bodies = [
-        *(graph.node for graph in graphs),
-        *(f.node_def for graph in graphs for f in graph.library.function),
-    ]
-    tensors = [node.attr["value"].tensor for body in bodies for node in body if node.op == "Const"]
-    as_dtype = _tensorflow().as_dtype
-    return sum(len(x.tensor_content) > _SHAPE_BYTES * as_dtype(x.dtype).is_integer for x in tensors)
-
-
 def read_saved_model(folder: Folder) -> Tree:
     place, reading = folder.place, folder.reading
     if not place.has(f"variables/variables{INDEX}"):
@@ -142,7 +128,7 @@ def read_saved_model(folder: Folder) -> Tree:
             "Load it with tf.saved_model.load, and pass the tensors to interop.save.",
         )
     tree = read_prefix(place.inside("variables"), "variables", reading)
-    if count := _count_constants(_text(place.inside(SAVED_MODEL), reading)):
+    if count := _adapter().count_constants(_text(place.inside(SAVED_MODEL), reading)):
         reading.notes.append(
             f"Tensors that are constants in the SavedModel's graph were not read ({count} in all)."
         )

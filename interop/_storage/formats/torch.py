@@ -7,18 +7,18 @@ from interop._base.aliases import Tree
 from interop._base.dtypes import itemsize
 from interop._base.errors import InteropValueError
 from interop._base.opaque import Opaque
-from interop._storage.errors import corrupt, shown
+from interop._storage.failures import corrupt, shown
 from interop._storage.formats import annex
 from interop._storage.io.archives import Archive
 from interop._storage.io.contents import Contents
+from interop._storage.io.random_access import Section, Source
 from interop._storage.io.reading import Reading
-from interop._storage.io.sources import Section, Source
 from interop._storage.limits import is_count
-from interop._storage.pickle.objects import Global, NotRebuilt
-from interop._storage.pickle.tensors import TORCH_GLOBALS, Storage, Stored, dtype_of
+from interop._storage.pickle.common_globals import source_of_bytes
+from interop._storage.pickle.stand_ins import Global, NotRebuilt
+from interop._storage.pickle.torch_globals import TORCH_GLOBALS, Storage, Stored, dtype_of
 from interop._storage.pickle.unpickler import PICKLE_START, Unpickler
-from interop._storage.pickle.values import source_of_bytes
-from interop._storage.records import Record
+from interop._storage.records.tensors import Record
 
 _MAGIC = 0x1950A86A20F9469CFC6C
 # Our writer adds this member when a "|" in a name is meant as it stands.

@@ -3,7 +3,7 @@
 import re
 
 from interop._base.errors import InteropValueError
-from interop._storage.errors import shown
+from interop._storage.failures import shown
 from interop._storage.io.contents import Contents
 from interop._storage.io.places import Place
 

@@ -8,10 +8,10 @@ import numpy as np
 
 from interop._base.aliases import Array
 from interop._base.errors import InteropValueError
-from interop._storage.errors import corrupt, shown
-from interop._storage.io.sources import MemorySource, Reader, Section, Source, new_bytes
+from interop._storage.failures import corrupt, shown
+from interop._storage.io.random_access import MemorySource, Reader, Section, Source, new_bytes
 from interop._storage.limits import STRUCTURE_ALLOWANCE, require_proportion
-from interop._storage.records import CHUNK_BYTES
+from interop._storage.records.tensors import CHUNK_BYTES
 
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
 # The Zip64 end record, its locator with the record's offset, and the plain end record.

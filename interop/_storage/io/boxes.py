@@ -5,8 +5,8 @@ import math
 from interop._base.dtypes import itemsize
 from interop._base.sharding import Box, extents
 from interop._core import Buffer, allocate
-from interop._storage.io.sources import Source
-from interop._storage.records import CHUNK_BYTES, raw_bytes, typed
+from interop._storage.io.random_access import Source
+from interop._storage.records.tensors import CHUNK_BYTES, raw_bytes, typed
 
 _SKIPPED_GAP = 1 << 10  # a smaller one is quicker to read than to step over
 

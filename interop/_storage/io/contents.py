@@ -7,8 +7,8 @@ from functools import cached_property
 from interop._base.aliases import Tree
 from interop._storage.io.archives import Archive
 from interop._storage.io.places import Place
+from interop._storage.io.random_access import Source
 from interop._storage.io.reading import Reading
-from interop._storage.io.sources import Source
 
 _HEAD_BYTES = 512
 ReadFile = Callable[[Place], Tree]  # gives the records of another file, whatever its format

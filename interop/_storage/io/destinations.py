@@ -10,9 +10,9 @@ import sys
 from collections.abc import Iterator
 from typing import Any, BinaryIO
 
+from interop._storage.io.random_access import is_path
 from interop._storage.io.remote import RemotePlace, place_of
-from interop._storage.io.sources import is_path
-from interop._storage.records import Write
+from interop._storage.records.tensors import Write
 
 _CANNOT_SYNC = (errno.EINVAL, errno.ENOTSUP, errno.ENOSYS, errno.EBADF)  # pipes, and some file systems
 

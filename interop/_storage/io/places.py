@@ -4,9 +4,9 @@ import os
 from pathlib import Path, PurePath
 
 from interop._base.errors import InteropValueError
-from interop._storage.errors import corrupt, shown
+from interop._storage.failures import corrupt, shown
+from interop._storage.io.random_access import Source, open_source
 from interop._storage.io.reading import Reading
-from interop._storage.io.sources import Source, open_source
 
 
 def outside_error(name: str, whose: str) -> InteropValueError:

@@ -3,8 +3,8 @@
 import contextlib
 from dataclasses import dataclass, field
 
-from interop._storage.selection import Selection
-from interop._storage.trees import Path
+from interop._storage.records.keys import Selection
+from interop._storage.records.paths import Path
 
 
 @dataclass

@@ -13,11 +13,11 @@ import numpy as np
 
 from interop._base.aliases import Array
 from interop._base.errors import InteropError, InteropImportError, InteropValueError, summary
-from interop._storage.errors import corrupt, imported
+from interop._storage.failures import corrupt, imported
 from interop._storage.io.places import Place
+from interop._storage.io.random_access import MemorySource, Source, is_path
 from interop._storage.io.reading import Reading
-from interop._storage.io.sources import MemorySource, Source, is_path
-from interop._storage.records import Write
+from interop._storage.records.tensors import Write
 
 _URL = re.compile(r"(?:\w\w+::)*[A-Za-z][\w+.-]+://")
 _SECRETS = re.compile(r"(?<=://)[^/\s]*@|(?<=\S)\?[^\s'\"]+")  # a user and password, and a signed query

@@ -8,11 +8,11 @@ import numpy as np
 
 from interop._base.errors import InteropError, cycle_error, type_name
 from interop._base.opaque import Opaque
-from interop._storage.pickle.objects import Global, LongBytes, Pending
-from interop._storage.pickle.standard import interpret
-from interop._storage.plain import plain_key, plain_value
-from interop._storage.records import Record
-from interop._storage.trees import Rebuilder, branches
+from interop._storage.pickle.plain_objects import interpret
+from interop._storage.pickle.stand_ins import Global, LongBytes, Pending
+from interop._storage.records.paths import Rebuilder, branches
+from interop._storage.records.tensors import Record
+from interop._storage.records.values import plain_key, plain_value
 from interop._trees.attributes import Attribute
 from interop._trees.containers import PLAIN_TYPES
 

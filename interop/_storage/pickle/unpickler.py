@@ -14,12 +14,12 @@ from typing import Any
 
 from interop._base.errors import InteropValueError
 from interop._base.opaque import Opaque
-from interop._storage.errors import corrupt
-from interop._storage.forms import is_loadable
-from interop._storage.io.sources import Reader, Section, Source
+from interop._storage.failures import corrupt
+from interop._storage.io.random_access import Reader, Section, Source
 from interop._storage.pickle.finishing import Finisher
-from interop._storage.pickle.objects import Annotated, Global, LongBytes, NotRebuilt, Pending
-from interop._storage.plain import bounded_key
+from interop._storage.pickle.stand_ins import Annotated, Global, LongBytes, NotRebuilt, Pending
+from interop._storage.records.tagged import is_loadable
+from interop._storage.records.values import bounded_key
 from interop._trees.attributes import Attribute
 
 PICKLE_START = re.compile(rb"\x80[\x02-\x05]|c[\w.]+\n[\w.]+\n|\(+[dl]p\d+\n|\(*[}\]]q[\0\x01]")

@@ -7,10 +7,10 @@ import numpy as np
 
 from interop._base.aliases import Array
 from interop._core import Buffer
-from interop._storage.capture import stacked
-from interop._storage.errors import corrupt, shown
+from interop._storage.failures import corrupt, shown
 from interop._storage.limits import read_extents
-from interop._storage.records import DenseRecord, SparseRecord, record_of
+from interop._storage.records.capture import stacked
+from interop._storage.records.tensors import DenseRecord, SparseRecord, record_of
 
 INDEX_ARRAYS = {
     **{layout: {"indices", "indptr"} for layout in ("csr", "csc", "bsr")},

@@ -14,16 +14,22 @@ from interop._base.spec import Spec, stated_dtype
 from interop._convert.arguments import read_request, target_name
 from interop._convert.sources import describe, tensor_source
 from interop._protocol.registry import backend_of, imported_adapters
-from interop._storage.asides import is_dtype, is_machinery, is_static_machinery, stand_in, static_fields
-from interop._storage.capture import is_storable
-from interop._storage.casting import cast_record, number_record
-from interop._storage.entries import can_hold, entries_for, is_collection, is_positional
-from interop._storage.errors import listed, shown
-from interop._storage.forms import CONTEXT, Form
-from interop._storage.records import DenseRecord, Record
-from interop._storage.restore import Restorer, local_bytes
-from interop._storage.template_ties import TemplateTensors
-from interop._storage.trees import Path, dotted, key_text, records_in
+from interop._storage.failures import listed, shown
+from interop._storage.records.asides import (
+    is_dtype,
+    is_machinery,
+    is_static_machinery,
+    stand_in,
+    static_fields,
+)
+from interop._storage.records.capture import is_storable
+from interop._storage.records.like_casts import cast_record, number_record
+from interop._storage.records.like_containers import can_hold, entries_for, is_collection, is_positional
+from interop._storage.records.like_tensors import TemplateTensors
+from interop._storage.records.paths import Path, dotted, key_text, records_in
+from interop._storage.records.restore import Restorer, local_bytes
+from interop._storage.records.tagged import CONTEXT, Tagged
+from interop._storage.records.tensors import DenseRecord, Record
 from interop._trees import containers
 from interop._trees.attributes import (
     METADATA,
@@ -87,7 +93,7 @@ def _made(template: Any, makers: dict[Any, Make]) -> Items:
 
 
 def _kind(stored: Any) -> str:
-    if type(stored) is Form:
+    if type(stored) is Tagged:
         return f"a {stored.kind}"
     return f"a tensor of shape {stored.shape}" if isinstance(stored, Record) else f"a {type_name(stored)}"
 

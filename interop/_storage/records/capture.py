@@ -20,13 +20,19 @@ from interop._convert.sparse.read import read_entries, require_zero_fill
 from interop._convert.ties import is_value
 from interop._core import Buffer, LoadedBackend, MemoryKey
 from interop._protocol.forms import Deferred, Sparse
-from interop._storage.asides import is_machinery, is_model, is_static_machinery, stand_in, static_fields
-from interop._storage.forms import CONTEXT, SEQUENCES, Form, dict_like, is_loadable
-from interop._storage.labels import require_no_attributes, require_no_labels
 from interop._storage.limits import MAX_RANK, STRUCTURE_ALLOWANCE, require_proportion
-from interop._storage.plain import plain_key, plain_value, require_bare
-from interop._storage.records import DenseRecord, Record, SparseRecord, record_of
-from interop._storage.trees import Rebuilder
+from interop._storage.records.asides import (
+    is_machinery,
+    is_model,
+    is_static_machinery,
+    stand_in,
+    static_fields,
+)
+from interop._storage.records.labels import require_no_attributes, require_no_labels
+from interop._storage.records.paths import Rebuilder
+from interop._storage.records.tagged import CONTEXT, SEQUENCES, Tagged, dict_like, is_loadable
+from interop._storage.records.tensors import DenseRecord, Record, SparseRecord, record_of
+from interop._storage.records.values import plain_key, plain_value, require_bare
 from interop._trees.attributes import Attribute, split
 from interop._trees.containers import (
     NO_CONTEXT,
@@ -98,7 +104,7 @@ def _stored_container(node: Any, children: Items) -> Any:
         kind = "deque" if isinstance(node, deque) else "tuple" if isinstance(node, tuple) else "list"
         fields = _field_names(node)
         if attributes or fields or kind == "deque":
-            return Form(kind, children, fields, node.maxlen if isinstance(node, deque) else None)
+            return Tagged(kind, children, fields, node.maxlen if isinstance(node, deque) else None)
         return SEQUENCES[kind](items.values())
     if (
         attributes
@@ -106,7 +112,7 @@ def _stored_container(node: Any, children: Items) -> Any:
         and (opened := open_container(node))
         and opened.has_attributes
     ):
-        return Form("record", children)
+        return Tagged("record", children)
     if hiding := [name for name in attributes if not is_loadable(name, "dict")]:
         raise InteropValueError(
             f"A {type_name(node)} has the attributes {hiding}, which would hide a dict's methods.",

@@ -17,8 +17,8 @@ from interop._base.aliases import Array
 from interop._base.errors import InteropTypeError, InteropValueError, type_name
 from interop._base.threads import in_threads
 from interop._core import Buffer, allocate, threads_for
-from interop._storage.errors import corrupt
-from interop._storage.records import ALIGNMENT, CHUNK_BYTES
+from interop._storage.failures import corrupt
+from interop._storage.records.tensors import ALIGNMENT, CHUNK_BYTES
 
 # Without it, Linux refuses a private mapping that is larger than memory. Python names it from 3.13.
 _NO_RESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000 if sys.platform == "linux" else 0)

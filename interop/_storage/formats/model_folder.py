@@ -4,7 +4,7 @@ import errno
 import fnmatch
 
 from interop._base.aliases import Tree
-from interop._storage.errors import shown
+from interop._storage.failures import shown
 from interop._storage.io.contents import Folder
 from interop._storage.io.places import Place
 

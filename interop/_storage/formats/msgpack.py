@@ -8,12 +8,12 @@ from interop._base.aliases import Tree
 from interop._base.dtypes import ALL_DTYPES
 from interop._base.errors import MAX_DEPTH, InteropValueError, depth_error
 from interop._base.opaque import Opaque
-from interop._storage.errors import corrupt, imported, shown
+from interop._storage.failures import corrupt, imported, shown
 from interop._storage.io.boxes import read_box
 from interop._storage.io.contents import Contents
-from interop._storage.io.sources import MemorySource, Reader, Section, Source
+from interop._storage.io.random_access import MemorySource, Reader, Section, Source
 from interop._storage.limits import read_extents
-from interop._storage.records import DenseRecord, concatenated, typed, written_by_jax
+from interop._storage.records.tensors import DenseRecord, concatenated, typed, written_by_jax
 
 # A map whose first key is text, or a lone array.
 _START = re.compile(

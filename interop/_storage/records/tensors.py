@@ -12,7 +12,7 @@ from interop._base.dtypes import ALL_DTYPES, NARROWER, bits_of, itemsize, unsupp
 from interop._base.sharding import Box, whole_box
 from interop._core import Buffer, allocate
 from interop._protocol.forms import Sparse
-from interop._storage.errors import corrupt
+from interop._storage.failures import corrupt
 
 Write = Callable[[Any], object]  # takes anything with the buffer protocol, whole
 

@@ -13,13 +13,13 @@ from interop._base.aliases import Tree
 from interop._base.dtypes import ALL_DTYPES, to_numpy
 from interop._base.errors import MAX_DEPTH, InteropValueError, depth_error
 from interop._core import Buffer
-from interop._storage import standard_values
-from interop._storage.errors import corrupt, shown
-from interop._storage.forms import Form, is_loadable
+from interop._storage.failures import corrupt, shown
 from interop._storage.limits import is_count, read_extents, read_json
-from interop._storage.plain import plain_key, plain_value
-from interop._storage.records import DenseRecord, Record, SparseRecord, is_value, raw_bytes, record_of
-from interop._storage.trees import Path, dotted
+from interop._storage.records import standard_values
+from interop._storage.records.paths import Path, dotted
+from interop._storage.records.tagged import Tagged, is_loadable
+from interop._storage.records.tensors import DenseRecord, Record, SparseRecord, is_value, raw_bytes, record_of
+from interop._storage.records.values import plain_key, plain_value
 from interop._trees.attributes import Attribute, split
 
 VERSION = 2
@@ -101,7 +101,7 @@ class _Encoder:
                 return {kind.__name__: _text(node)}
             data = record_of(Buffer.from_numpy(np.frombuffer(node, np.uint8)))
             return {kind.__name__: {"data": self.add_array(data, path)}}
-        if (kind is dict or kind is Form) and path is not None:
+        if (kind is dict or kind is Tagged) and path is not None:
             return self.encode_keyed(node, path)
         if isinstance(node, Record) and path is not None:
             return {"tensor": self.add_tensor(node, path)}
@@ -117,7 +117,7 @@ class _Encoder:
 
     def encode_keyed(self, node: dict[Any, Any], path: Path) -> Any:
         items, attributes = split(node)
-        form = node if type(node) is Form else None
+        form = node if type(node) is Tagged else None
         encoded: Any
         if form is None or form.kind == "record":
             encoded = {"dict": self.encode_pairs(items, path)}
@@ -209,11 +209,11 @@ class _Decoder:
             case "namedtuple", [list(names), list(items)]:
                 fields = tuple(map(self.decode_key, names))
                 if all(type(name) is str for name in fields) and len({*fields}) == len(fields) == len(items):
-                    return Form("tuple", enumerate(self.decode_items(items, depth)), fields)
+                    return Tagged("tuple", enumerate(self.decode_items(items, depth)), fields)
             case "deque", [maxlen, list(items)] if maxlen is None or (
                 is_count(maxlen) and len(items) <= maxlen
             ):
-                return Form("deque", enumerate(self.decode_items(items, depth)), maxlen=maxlen)
+                return Tagged("deque", enumerate(self.decode_items(items, depth)), maxlen=maxlen)
             case "attributes" | "record" as tag, [bare, list(pairs)] if not _has_attributes(bare):
                 return _attributed(tag, self.decode(bare, depth), self.decode_dict(pairs, depth))
             case str(tag), list(parts) if tag in standard_values.NAMES:
@@ -264,9 +264,9 @@ def _has_attributes(node: Any) -> bool:
 def _attributed(tag: str, bare: Any, attributes: dict[Any, Any]) -> dict[Any, Any]:
     if tag == "record":
         is_valid = type(bare) is dict and bare.keys().isdisjoint(attributes)
-        bare = Form("record", bare) if is_valid else None
+        bare = Tagged("record", bare) if is_valid else None
     elif type(bare) in (list, tuple):
-        bare = Form(type(bare).__name__, enumerate(bare))
+        bare = Tagged(type(bare).__name__, enumerate(bare))
     kind = getattr(bare, "kind", "dict")
     if not (isinstance(bare, dict) and all(is_loadable(name, kind) for name in attributes)):
         raise corrupt(f"the description has the invalid attributes {shown(list(attributes))}")

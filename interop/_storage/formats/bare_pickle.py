@@ -1,16 +1,16 @@
-"""Paddle's .pdparams and .pdopt, and any other bare pickle."""
+"""Any pickle that is a file by itself, such as Paddle's .pdparams and .pdopt."""
 
 from typing import Any
 
 from interop._base.aliases import Tree
-from interop._storage.errors import corrupt, shown
+from interop._storage.failures import corrupt, shown
 from interop._storage.formats import torch
 from interop._storage.io.contents import Contents
 from interop._storage.limits import read_extents
-from interop._storage.pickle.objects import Global, NotRebuilt, Pending
+from interop._storage.pickle.common_globals import PickledArray
+from interop._storage.pickle.stand_ins import Global, NotRebuilt, Pending
 from interop._storage.pickle.unpickler import PICKLE_START, Unpickler
-from interop._storage.pickle.values import PickledArray
-from interop._storage.records import DenseRecord, concatenated
+from interop._storage.records.tensors import DenseRecord, concatenated
 
 _NAME_TABLE = "StructuredToParameterName@@"
 _SPLIT_TABLE = "UnpackBigParamInfor@@"

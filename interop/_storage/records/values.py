@@ -9,8 +9,8 @@ import numpy as np
 from interop._base.dtypes import ALL_DTYPES
 from interop._base.errors import InteropTypeError, InteropValueError, type_name
 from interop._base.opaque import Opaque
-from interop._storage import standard_values
-from interop._storage.trees import key_text
+from interop._storage.records import standard_values
+from interop._storage.records.paths import key_text
 from interop._trees.attributes import data_of
 from interop._trees.containers import PLAIN_TYPES
 

@@ -10,8 +10,8 @@ from interop._base.errors import InteropValueError
 from interop._convert.sources import tensor_source
 from interop._convert.ties import tie_of
 from interop._core import Request
-from interop._storage.records import DenseRecord, Record, is_value, raw_bytes
-from interop._storage.restore import Restorer
+from interop._storage.records.restore import Restorer
+from interop._storage.records.tensors import DenseRecord, Record, is_value, raw_bytes
 
 
 def _are_equal(first: Record, second: Record) -> bool:

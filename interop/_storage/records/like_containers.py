@@ -6,8 +6,8 @@ from types import SimpleNamespace
 from typing import Any
 
 from interop._base.opaque import Opaque
-from interop._storage.forms import Form
-from interop._storage.trees import branches, key_text, records_in
+from interop._storage.records.paths import branches, key_text, records_in
+from interop._storage.records.tagged import Tagged
 from interop._trees.attributes import Attribute, is_special, split
 from interop._trees.containers import Items, is_standard
 
@@ -53,7 +53,7 @@ def entries_for(template: Any, items: Items, stored: Any) -> tuple[Items, dict[s
         if type(stored) is dict and set(map(key_text, entries)) == set(map(str, range(len(entries)))):
             by_text = {key_text(key): entry for key, entry in entries.items()}
             entries = {position: by_text[str(position)] for position in range(len(by_text))}
-    elif type(stored) is Form and stored.fields:
+    elif type(stored) is Tagged and stored.fields:
         if hasattr(template, "_fields") or not (items and all(type(key) is int for key in items)):
             entries = {stored.fields[position]: entry for position, entry in entries.items()}
     elif entries and not items and is_collection(template) and isinstance(stored, list | tuple):

@@ -4,8 +4,8 @@ from typing import Any
 
 from interop._base.aliases import Tree
 from interop._base.opaque import Opaque
-from interop._storage.errors import listed, shown
-from interop._storage.trees import Path, branches, dotted, objects_in
+from interop._storage.failures import listed, shown
+from interop._storage.records.paths import Path, branches, dotted, objects_in
 from interop._trees.containers import PLAIN_TYPES
 
 

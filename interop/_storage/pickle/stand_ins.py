@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from interop._storage.errors import corrupt
-from interop._storage.io.sources import Source
+from interop._storage.failures import corrupt
+from interop._storage.io.random_access import Source
 
 
 @dataclass(frozen=True)

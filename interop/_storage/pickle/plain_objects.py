@@ -11,11 +11,11 @@ from collections.abc import Callable
 from typing import Any
 
 from interop._base.opaque import Opaque
-from interop._storage.matrices import pickled_matrix
-from interop._storage.plain import bounded_key
-from interop._storage.records import DenseRecord
-from interop._storage.standard_values import put_together
-from interop._storage.trees import records_in
+from interop._storage.records.matrices import pickled_matrix
+from interop._storage.records.paths import records_in
+from interop._storage.records.standard_values import put_together
+from interop._storage.records.tensors import DenseRecord
+from interop._storage.records.values import bounded_key
 
 _LONGEST_TEXT = 4096
 _TIME_PARTS = (bytes, int, str, datetime.timedelta, datetime.timezone, zoneinfo.ZoneInfo)

@@ -4,13 +4,13 @@ import re
 from typing import Any
 
 from interop._base.errors import InteropValueError
-from interop._storage.errors import corrupt, explained, shown
+from interop._storage.failures import corrupt, explained, shown
 from interop._storage.formats.unreadable import SPACE, known_elsewhere, not_read
-from interop._storage.forms import Form
 from interop._storage.io.contents import Contents
-from interop._storage.io.sources import Source
+from interop._storage.io.random_access import Source
 from interop._storage.limits import MAX_HEADER_BYTES, read_json
-from interop._storage.trees import Path, branches, nest
+from interop._storage.records.paths import Path, branches, nest
+from interop._storage.records.tagged import Tagged
 from interop._trees.attributes import Attribute
 
 
@@ -42,7 +42,7 @@ def sniff(contents: Contents) -> object:
 
 
 def _entries(tree: Any, path: Path = ()) -> list[tuple[Path, Any]]:
-    if not isinstance(tree, dict) or type(tree) is Form or Attribute in map(type, path):
+    if not isinstance(tree, dict) or type(tree) is Tagged or Attribute in map(type, path):
         return [(path, tree)]
     return [entry for key, child in tree.items() for entry in _entries(child, (*path, key))]
 

@@ -13,7 +13,7 @@ from types import NoneType
 from typing import Any, NamedTuple
 
 from interop._base.errors import InteropError, InteropValueError, type_name
-from interop._storage.errors import corrupt
+from interop._storage.failures import corrupt
 
 MAX_BITS = 1 << 14  # a Fraction or a range divides its integers, which takes quadratic time
 _ZONE_KEY = re.compile(r"[\w+-]{1,64}(/[\w+-]{1,64}){0,3}", re.ASCII)

@@ -20,10 +20,10 @@ from interop._convert.sparse.read import read_entries
 from interop._core import Buffer, Request, to
 from interop._protocol.forms import Sharded, Sparse
 from interop._protocol.registry import available, backend_named, loaded_backends
-from interop._storage.forms import as_loaded
 from interop._storage.limits import Budget
-from interop._storage.records import DenseRecord, Record, SparseRecord, is_value
-from interop._storage.ties import Spans, Untying
+from interop._storage.records.tagged import as_loaded
+from interop._storage.records.tensors import DenseRecord, Record, SparseRecord, is_value
+from interop._storage.records.untying import Spans, Untying
 
 
 class _Restoring(Untying):

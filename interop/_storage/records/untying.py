@@ -7,8 +7,8 @@ from typing import Any
 
 from interop._base.aliases import Tree
 from interop._core import Buffer
-from interop._storage.records import DenseRecord, Record, is_value
-from interop._storage.trees import Rebuilder
+from interop._storage.records.paths import Rebuilder
+from interop._storage.records.tensors import DenseRecord, Record, is_value
 
 
 class Untying(Rebuilder):

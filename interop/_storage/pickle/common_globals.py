@@ -10,12 +10,12 @@ from interop._base.aliases import Array
 from interop._base.dtypes import ALL_DTYPES, STANDARD_DTYPES, to_numpy
 from interop._base.opaque import Opaque
 from interop._core import Buffer
-from interop._storage.errors import corrupt, shown
-from interop._storage.io.sources import MemorySource, Source
+from interop._storage.failures import corrupt, shown
+from interop._storage.io.random_access import MemorySource, Source
 from interop._storage.limits import read_extents
-from interop._storage.pickle.objects import Global, LongBytes, NotRebuilt, Pending
-from interop._storage.plain import bounded_key
-from interop._storage.records import DenseRecord, array_record, written_by_jax
+from interop._storage.pickle.stand_ins import Global, LongBytes, NotRebuilt, Pending
+from interop._storage.records.tensors import DenseRecord, array_record, written_by_jax
+from interop._storage.records.values import bounded_key
 
 
 def source_of_bytes(data: Any) -> Source:

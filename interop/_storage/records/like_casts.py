@@ -10,9 +10,9 @@ from interop._base.dtypes import STANDARD_DTYPES
 from interop._base.errors import InteropError, InteropOverflowError
 from interop._convert.casts import cast
 from interop._core import Buffer, to
-from interop._storage.capture import canonical_entries
-from interop._storage.errors import shown
-from interop._storage.records import DenseRecord, Record, SparseRecord, pieces, record_of
+from interop._storage.failures import shown
+from interop._storage.records.capture import canonical_entries
+from interop._storage.records.tensors import DenseRecord, Record, SparseRecord, pieces, record_of
 
 
 def _does_not_fit(value: Any, dtype: str) -> InteropError:

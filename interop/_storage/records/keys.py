@@ -10,9 +10,9 @@ from typing import Any
 from interop._base.aliases import Tree
 from interop._base.errors import InteropTypeError, InteropValueError
 from interop._base.opaque import Opaque
-from interop._storage.errors import shown
-from interop._storage.forms import dict_like
-from interop._storage.trees import Path, branches, key_text, records_in
+from interop._storage.failures import shown
+from interop._storage.records.paths import Path, branches, key_text, records_in
+from interop._storage.records.tagged import dict_like
 from interop._trees.attributes import Attribute
 from interop._trees.containers import Items
 

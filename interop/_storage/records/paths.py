@@ -6,9 +6,9 @@ from typing import Any
 from interop._base.aliases import Tree
 from interop._base.errors import MAX_DEPTH, InteropError, InteropValueError, cycle_error, depth_error
 from interop._base.opaque import Opaque
-from interop._storage.errors import corrupt, shown
-from interop._storage.forms import dict_like
-from interop._storage.records import Record
+from interop._storage.failures import corrupt, shown
+from interop._storage.records.tagged import dict_like
+from interop._storage.records.tensors import Record
 from interop._trees.containers import PLAIN_TYPES, Items, step_name
 
 Path = tuple[Any, ...]

@@ -8,32 +8,32 @@ from typing import Any, NamedTuple
 from interop._base.aliases import Tree
 from interop._base.errors import InteropValueError
 from interop._storage.formats import (
+    bare_pickle,
     compression,
     distributed,
     docarray,
-    flax,
     hdf5,
     libtorch,
-    models,
+    model_folder,
+    msgpack,
     npy,
     npz,
     orbax,
-    paddle,
     protobuf,
     safetensors,
-    shards,
+    shard_index,
     tensorflow,
     torch,
 )
 from interop._storage.formats.unreadable import judge_name, refusal
 from interop._storage.io.contents import Contents, Folder
 from interop._storage.io.places import Place
+from interop._storage.io.random_access import Source, is_path, open_source
 from interop._storage.io.reading import Reading
 from interop._storage.io.remote import place_of
-from interop._storage.io.sources import Source, is_path, open_source
 from interop._storage.limits import require_proportion
-from interop._storage.records import Write
-from interop._storage.trees import records_in
+from interop._storage.records.paths import records_in
+from interop._storage.records.tensors import Write
 
 
 class Format(NamedTuple):
@@ -56,11 +56,11 @@ FORMATS = (
     Format("keras", hdf5.is_keras_archive, hdf5.read_keras_archive, None, (".keras",)),
     Format("hdf5", hdf5.sniff, hdf5.read, None, (".h5", ".hdf5")),
     Format("distributed", distributed.is_index, distributed.read_index, None, (".distcp",), True),
-    Format("pickle", paddle.sniff, paddle.read, None, (".pdparams", ".pdopt")),
+    Format("pickle", bare_pickle.sniff, bare_pickle.read, None, (".pdparams", ".pdopt")),
     Format("protobuf", docarray.sniff, docarray.read),
     Format("protobuf", protobuf.sniff, protobuf.read, protobuf.write, (".pb",)),
-    Format("json", shards.sniff, shards.read, bounds_itself=True),
-    Format("msgpack", flax.sniff, flax.read, None, (".msgpack",)),
+    Format("json", shard_index.sniff, shard_index.read, bounds_itself=True),
+    Format("msgpack", msgpack.sniff, msgpack.read, None, (".msgpack",)),
     Format("tensorflow", tensorflow.is_index, tensorflow.read_index, bounds_itself=True),
     Format("safetensors", safetensors.has_absurd_length, safetensors.read),
 )
@@ -68,7 +68,7 @@ FOLDER_FORMATS: tuple[tuple[Callable[[Place], object], Callable[[Folder], Tree]]
     (methodcaller("has", distributed.INDEX), distributed.read),
     (methodcaller("has", tensorflow.SAVED_MODEL), tensorflow.read_saved_model),
     (methodcaller("has", hdf5.KERAS_WEIGHTS), hdf5.read_keras_folder),
-    (models.sniff, models.read),
+    (model_folder.sniff, model_folder.read),
     (orbax.sniff, orbax.read),
     (tensorflow.has_checkpoint, tensorflow.read_latest),
 )
@@ -98,7 +98,7 @@ def read_given(given: Any, reading: Reading) -> Tree:
     if place.is_folder():
         read = next((read for sniff, read in FOLDER_FORMATS if sniff(place)), None)
         if read is None:
-            raise models.refusal(place)
+            raise model_folder.refusal(place)
         return read(Folder(place, reading, partial(_read_file, reading=reading)))
     try:
         source = place.open(reading)

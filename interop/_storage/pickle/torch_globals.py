@@ -12,13 +12,13 @@ from interop._base.dtypes import ALL_DTYPES, itemsize
 from interop._base.opaque import Opaque
 from interop._base.sharding import Box
 from interop._core import Buffer
-from interop._storage.errors import corrupt, shown
+from interop._storage.failures import corrupt, shown
 from interop._storage.io.boxes import read_box
-from interop._storage.io.sources import Source
+from interop._storage.io.random_access import Source
 from interop._storage.limits import is_count, read_extents
-from interop._storage.pickle.objects import Annotated, Global, NotRebuilt, Pending
-from interop._storage.pickle.values import GLOBALS, PickledArray
-from interop._storage.records import DenseRecord, SparseRecord, typed
+from interop._storage.pickle.common_globals import GLOBALS, PickledArray
+from interop._storage.pickle.stand_ins import Annotated, Global, NotRebuilt, Pending
+from interop._storage.records.tensors import DenseRecord, SparseRecord, typed
 
 STORAGE_NAMES = {
     "bool": "Bool",

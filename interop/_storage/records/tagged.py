@@ -10,8 +10,8 @@ CONTEXT = Attribute("context")  # of a registered class or a pytree node
 SEQUENCES: dict[str, Any] = {"list": list, "tuple": tuple, "deque": deque}
 
 
-class Form(dict[Any, Any]):
-    """Items by position or by name, and then attributes. A dict that has attributes needs no Form.
+class Tagged(dict[Any, Any]):
+    """Items by position or by name, and then attributes. A dict that has attributes needs no tag.
 
     `kind` is one of SEQUENCES, or "record" for a class with fields, whose attributes load as entries.
     """
@@ -26,8 +26,8 @@ class Form(dict[Any, Any]):
 
 
 def dict_like(node: Any, children: Iterable[tuple[Any, Any]]) -> dict[Any, Any]:
-    """A dict or a Form, as `node` is."""
-    return Form(node.kind, children, node.fields, node.maxlen) if type(node) is Form else dict(children)
+    """A dict or a Tagged, as `node` is."""
+    return Tagged(node.kind, children, node.fields, node.maxlen) if type(node) is Tagged else dict(children)
 
 
 def is_loadable(name: object, kind: str) -> bool:
@@ -40,7 +40,7 @@ def without_attributes(node: Any) -> Any:
     if not isinstance(node, dict):
         return node
     items, attributes = split(node)
-    if type(node) is not Form:
+    if type(node) is not Tagged:
         return items
     if node.kind == "record":
         return items | attributes
@@ -53,6 +53,6 @@ def without_attributes(node: Any) -> Any:
 
 def as_loaded(node: Any) -> Any:
     """What the caller is given for a container whose children are final."""
-    if not isinstance(node, dict) or (type(node) is Form and node.kind == "record"):
+    if not isinstance(node, dict) or (type(node) is Tagged and node.kind == "record"):
         return without_attributes(node)
     return with_attributes(without_attributes(node), split(node)[1])

@@ -1,0 +1,1 @@
+"""interop's own format: a safetensors file whose metadata describes the tree."""
