@@ -1,8 +1,16 @@
-"""Every code block in the docs, every docstring example and every example program runs."""
+"""Every code block in the manual, every docstring example and every example program runs."""
 
+import contextlib
 import doctest
 import importlib
+import io
 import re
+import runpy
+import shlex
+import subprocess
+import sys
+import tempfile
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -12,38 +20,92 @@ import interop
 from interop.testing.suite.isolation import run_isolated
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
-FIVE = ("torch", "tensorflow", "paddle", "jax")
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/**/*.md"))]
+FRAMEWORKS = ("jax", "paddle", "tensorflow", "torch")
 
-RUN_PAGES = r"""
-    import os, re, shlex, subprocess, sys, tempfile, warnings
-    import interop, jax, paddle, tensorflow, torch
-
-    warnings.simplefilter("error")
-    for page in sys.argv[1:]:
-        with open(page, encoding="utf-8") as file, tempfile.TemporaryDirectory() as folder:
-            os.chdir(folder)
-            namespace = {"__name__": "__main__"}
-            for language, block in re.findall(r"^```(python|console)\n(.*?)^```", file.read(), re.M | re.S):
-                if language == "python":
-                    exec(compile(block, page, "exec"), namespace)
-                for line in re.findall(r"^\$ interop (.*)", block, re.M) if language == "console" else ():
-                    subprocess.run([sys.executable, "-m", "interop", *shlex.split(line)], check=True)
-            os.chdir("/")
-"""
+# A Python block may be followed by a text block, which is what it prints.
+BLOCK = re.compile(r"^```(python|console)\n(.*?)^```\n(?:\n```text\n(.*?)^```)?", re.M | re.S)
+COMMAND = re.compile(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", re.M)
+FILE_NAME = re.compile(r"# (\w+\.py)\n")
 
 
-@pytest.mark.needs(*FIVE, "safetensors", "array_api_strict", "pyarrow")
+def assert_shown(shown, printed):
+    matches = doctest.OutputChecker().check_output
+    flags = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
+    assert matches(shown, printed, flags), f"The page shows:\n{shown}\nThe output was:\n{printed}"
+
+
+def run_command(line):
+    program, *arguments = shlex.split(line)
+    if program == "pytest":  # in this process, which has imported the frameworks
+        with contextlib.redirect_stdout(io.StringIO()) as output:
+            status = pytest.main(arguments)
+        printed = output.getvalue()
+    else:
+        assert program == "interop", f"The tests cannot run `{line}`. Show it in a `sh` block."
+        command = [sys.executable, "-m", program, *arguments]
+        done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, encoding="utf-8")
+        status, printed = done.returncode, done.stdout
+    assert status == 0, f"`{line}` failed:\n{printed}"
+    return printed
+
+
+def run_page(page):
+    """Runs the blocks in order, in an empty folder. One whose first line names a file is saved there too."""
+    text, namespace = page.read_text("utf-8"), {"__name__": "__main__"}
+    blocks = list(BLOCK.finditer(text))
+    assert len(blocks) == len(re.findall("``` *(?:py|console)", text)), f"{page} has a block that is not run."
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        contextlib.chdir(folder),
+        pytest.MonkeyPatch.context() as patch,
+    ):
+        patch.syspath_prepend(folder)
+        for block in blocks:
+            language, code, shown = block.groups()
+            if language == "console":
+                assert code.startswith("$ "), f"{page} has a console block with no command."
+                for line, shown in COMMAND.findall(code):
+                    assert_shown(shown or "...", run_command(line))
+                continue
+            if file_name := FILE_NAME.match(code):
+                Path(file_name[1]).write_text(code, "utf-8")
+                importlib.invalidate_caches()
+            lines_before = "\n" * text.count("\n", 0, block.start(2))  # so that a traceback shows the page
+            with contextlib.redirect_stdout(io.StringIO()) as output:
+                exec(compile(lines_before + code, page, "exec"), namespace)
+            assert_shown(shown or "...", output.getvalue())
+
+
+@pytest.mark.needs(*FRAMEWORKS, "safetensors", "array_api_strict", "pyarrow", "optax")
 def test_code_blocks():
-    run_isolated(RUN_PAGES, *map(str, PAGES))
+    """The pages register backends, so they share one process of their own."""
+    main = "import runpy, sys; runpy.run_path(sys.argv.pop(1), run_name='__main__')"
+    assert run_isolated(main, __file__, *map(str, PAGES)).split("\n")[-2] == f"{len(PAGES)} pages ran."
 
 
-@pytest.mark.needs(*FIVE, "sklearn", "optax")
+@pytest.mark.parametrize(
+    ("text", "complaint"),
+    [
+        ("```python\nx = 1\n```\n\n```python\nassert x == 2, 'untrue'\n```\n", "untrue"),
+        ("```python\nprint(1)\n```\n\n```text\n2\n```\n", "The page shows"),
+        ("- An item\n\n  ```python\n  x = 1\n  ```\n", "not run"),
+        ("```console\n$ interop inspect absent\n```\n", "failed"),
+        ("```console\n$ interop --help\nsomething else\n```\n", "The page shows"),
+        ("```console\n$ make\n```\n", "cannot run"),
+    ],
+)
+def test_a_wrong_page_fails(text, complaint, tmp_path):
+    (page := tmp_path / "page.md").write_text(text)
+    with pytest.raises(AssertionError, match=complaint):
+        run_page(page)
+
+
+@pytest.mark.needs(*FRAMEWORKS, "sklearn")
 @pytest.mark.parametrize("example", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.stem)
-def test_examples(example):
-    assert run_isolated(
-        "import runpy, sys; runpy.run_path(sys.argv.pop(), run_name='__main__')", str(example)
-    )
+def test_examples(example, capsys):
+    runpy.run_path(str(example), run_name="__main__")
+    assert capsys.readouterr().out
 
 
 PACKAGE = Path(interop.__file__).parent
@@ -60,7 +122,17 @@ def test_docstrings(module):
     assert (failed, tried > 0) == (0, True)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda path: path.relative_to(ROOT).as_posix())
 def test_links(page):
+    """Links have to work in the repository too. The site's build checks their anchors."""
     links = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text("utf-8"))
     assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+if __name__ == "__main__":
+    for framework in FRAMEWORKS:  # which may warn as they are imported
+        importlib.import_module(framework)
+    warnings.simplefilter("error")
+    for path in sys.argv[1:]:
+        run_page(Path(path).resolve())
+    print(f"{len(sys.argv) - 1} pages ran.")
