@@ -26,6 +26,7 @@ myst_heading_anchors = 3  # with the same names as on GitHub
 
 html_theme = "furo"
 html_show_copyright = False
+smartquotes = False  # a quoted word is usually a string to type
 
 autodoc_member_order = "bysource"
 autodoc_preserve_defaults = True
@@ -84,16 +85,20 @@ def read_page(app: Sphinx, page: str, source: list[str]) -> None:
 
 
 def read_docstring(app: Sphinx, what: str, name: str, value: Any, options: Any, lines: list[str]) -> None:
-    """Turns a docstring's `code` into reStructuredText, and keeps its stars and bars from being markup."""
+    """Turns a docstring's plain text into reStructuredText."""
 
-    def as_text(match: re.Match[str]) -> str:
-        return rf"``{match[1]}``\ " if match[1] else rf"\{match[0]}"
+    def as_markup(match: re.Match[str]) -> str:
+        code, ending = match.groups()
+        if not code:
+            return "\\" + match[0]  # a star or a bar is only text
+        return rf"``{code}``\ {ending}" if ending else f"``{code}``"  # as in `Spec`s
 
-    paragraphs = [
-        text if ">>>" in text else re.sub(r"`([^`]+)`|[|*]", as_text, text)
-        for text in "\n".join(lines).split("\n\n")
-    ]
-    lines[:] = "\n\n".join(paragraphs).split("\n")
+    text = "\n\n".join(
+        paragraph if ">>>" in paragraph else re.sub(r"`([^`]+)`([\w(\[]?)|[|*]", as_markup, paragraph)
+        for paragraph in "\n".join(lines).split("\n\n")
+    )
+    # An empty type, or napoleon would take whatever comes before the first colon for one.
+    lines[:] = re.sub(r"(?m)^((?:Returns|Yields):\n +)", r"\1: ", text).split("\n")
 
 
 def setup(app: Sphinx) -> None:
