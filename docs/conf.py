@@ -26,7 +26,7 @@ myst_heading_anchors = 3  # with the same names as on GitHub
 
 html_theme = "furo"
 html_show_copyright = False
-smartquotes = False  # a quoted word is usually a string to type
+smartquotes_action = "D"  # dashes only, since a quoted word is usually a string to type
 
 autodoc_member_order = "bysource"
 autodoc_preserve_defaults = True

@@ -108,16 +108,20 @@ def test_examples(example, capsys):
     assert capsys.readouterr().out
 
 
-PACKAGE = Path(interop.__file__).parent
-WITH_EXAMPLES = ["_core"] + [
-    ".".join(path.relative_to(PACKAGE).with_suffix("").parts)
-    for path in sorted(PACKAGE.rglob("*.py"))
-    if ">>>" in path.read_text("utf-8")
-]
+def modules_with_examples():
+    """Each needs the frameworks and packages that its examples import."""
+    yield "_core"
+    package = Path(interop.__file__).parent
+    for path in sorted(package.rglob("*.py")):
+        if ">>>" in (source := path.read_text("utf-8")):
+            imported = set(re.findall(r">>> (?:import|from) (\w+)", source))
+            module = ".".join(path.relative_to(package).with_suffix("").parts)
+            yield pytest.param(module, marks=pytest.mark.needs(*imported - {"numpy"}))
 
 
-@pytest.mark.parametrize("module", WITH_EXAMPLES)
-def test_docstrings(module):
+@pytest.mark.parametrize("module", list(modules_with_examples()))
+def test_docstrings(module, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     failed, tried = doctest.testmod(importlib.import_module(f"interop.{module}"), extraglobs={"np": np})
     assert (failed, tried > 0) == (0, True)
 
