@@ -71,9 +71,8 @@ def check_reference(app: Sphinx, env: BuildEnvironment) -> None:
 def read_page(app: Sphinx, page: str, source: list[str]) -> None:
     """Brings the README and the changelog into the site. Links are written to work in the repository."""
     if page in ROOT_PAGES:
-        path = ROOT / ROOT_PAGES[page]
-        app.env.note_dependency(path)
-        source[0] = path.read_text("utf-8").replace("](docs/", "](") + "\n" + source[0]
+        text = (ROOT / ROOT_PAGES[page]).read_text("utf-8")
+        source[0] = text.replace("](docs/", "](") + "\n" + source[0]
     for name, file in ROOT_PAGES.items():
         source[0] = re.sub(rf"\]\((\.\./)*{re.escape(file)}", f"](/{name}.md", source[0])
 
@@ -103,6 +102,8 @@ def read_docstring(app: Sphinx, what: str, name: str, value: Any, options: Any, 
 
 def setup(app: Sphinx) -> None:
     app.add_directive("public-names", PublicNames)
+    # Every page is read each time, or a second build would pass with the faults of the first.
+    app.connect("env-get-outdated", lambda app, env, *changes: env.found_docs)
     app.connect("source-read", read_page)
     app.connect("autodoc-process-docstring", read_docstring, priority=400)  # before napoleon
     app.connect("env-check-consistency", check_reference)
