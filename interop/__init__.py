@@ -43,7 +43,7 @@ _LAZY = {
     "Opaque": "interop._base.opaque",
     "register_container": "interop._trees.containers",
     "batches": "interop._batching.batches",
-    "functional": "interop._gradients.modules",
+    "functional": "interop._gradients.functional",
     "wrap": "interop._gradients.wrapper",
     **dict.fromkeys(("save", "load", "dumps", "loads"), "interop._storage.api"),
     **dict.fromkeys(("pack", "unpack"), "interop._storage.packing"),
@@ -56,7 +56,7 @@ if TYPE_CHECKING:
     from interop._batching.batches import batches
     from interop._batching.stacking import stack, unstack
     from interop._convert.calls import explain, spec
-    from interop._gradients.modules import functional
+    from interop._gradients.functional import functional
     from interop._gradients.wrapper import wrap
     from interop._storage.api import dumps, load, loads, save
     from interop._storage.packing import pack, unpack

@@ -4,7 +4,6 @@ import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from itertools import compress
 from typing import Any
 
 import jax
@@ -14,7 +13,7 @@ from jax.interpreters import ad
 from interop.backend import Gradients, Tensor
 
 from . import modules
-from .calls import Tracer, any_traced, call, conjugate, is_inexact, merge, try_emitter
+from .bridge import Subset, Tracer, any_traced, call, conjugate, is_inexact, try_emitter
 from .sparse import export_sparse
 
 _CHEAP_TO_COPY = 1 << 14  # elements
@@ -23,6 +22,7 @@ _CHEAP_TO_COPY = 1 << 14  # elements
 class Primitives(Gradients):
     dense_types = (Tracer,)
     omits_derivatives = False
+    open_module = staticmethod(modules.open_module)
 
     def __init__(self) -> None:
         try_emitter(self.fast_path)  # so that it is listed before it is needed
@@ -32,26 +32,23 @@ class Primitives(Gradients):
         return self.fast_path("symbolic cotangents", _prove_zero)
 
     def vjp(
-        self, fn: Callable[[Sequence[Tensor]], list[Tensor]], inputs: Sequence[Tensor], wanted: Sequence[bool]
+        self, fn: Gradients.Native, inputs: Sequence[Tensor], *, nested: bool = False
     ) -> tuple[list[Tensor], Gradients.Pullback | None]:
-        if not any(wanted):
+        if not inputs:
             return fn(inputs), None
-        dependent: list[bool] = []
+        dependent = Subset()
 
         def differentiable(*primals: Any) -> tuple[list[Any], list[Any]]:
-            outputs = fn(merge(wanted, primals, _drop(wanted, inputs)))
-            dependent.extend([isinstance(y, Tracer) and is_inexact(y.dtype) for y in outputs])
-            return _keep(dependent, outputs), _drop(dependent, outputs)
+            nonlocal dependent
+            outputs = fn(primals)
+            dependent = Subset([isinstance(y, Tracer) and is_inexact(y.dtype) for y in outputs])
+            return dependent.pick(outputs), dependent.drop(outputs)
 
         linearize = jax.vjp if self._zero else _transposing_vjp
-        outputs, pull, others = linearize(differentiable, *_keep(wanted, inputs), has_aux=True)
-        pullback = _Pullback(pull, wanted, dependent, outputs, self._zero or (lambda *form: None))
+        outputs, pull, others = linearize(differentiable, *inputs, has_aux=True)
+        pullback = _Pullback(pull, dependent, outputs, self._zero or (lambda *form: None))
         pullback.find_fresh(outputs, [*inputs, *others])
-        return merge(dependent, outputs, others), pullback
-
-    def nested_vjp(self, fn: Any, inputs: Sequence[Tensor], wanted: Sequence[bool]) -> Any:
-        outputs, pullback = self.vjp(fn, inputs, wanted)
-        return outputs, lambda cotangents, final: pullback and pullback(cotangents)
+        return dependent.merge(outputs, others), pullback
 
     def custom_op(self, op: Gradients.Operation, inputs: Sequence[Tensor]) -> Sequence[Any]:
         outputs = call(op, inputs)
@@ -74,9 +71,6 @@ class Primitives(Gradients):
         guarded = [constant(array) if is_inexact(array.dtype) else array for array in arrays]
         return guarded, lambda *values: export_sparse(structure.unflatten(values))
 
-    def open_module(self, module: Any) -> Gradients.Module | None:
-        return modules.open_module(module)
-
     def tracks(self, x: Tensor) -> bool:
         return any_traced(jax.tree.leaves(x))
 
@@ -85,17 +79,15 @@ class Primitives(Gradients):
 
 
 class _Pullback:
-    def __init__(
-        self, pull: Any, wanted: Sequence[bool], dependent: list[bool], outputs: list[Tensor], zero: Any
-    ) -> None:
-        self.pull, self.wanted, self.dependent, self.zero = pull, wanted, dependent, zero
+    def __init__(self, pull: Any, dependent: Subset, outputs: list[Tensor], zero: Any) -> None:
+        self.pull, self.dependent, self.zero = pull, dependent, zero
         self.forms = [(y.shape, y.dtype) for y in outputs]
         self.fresh: set[int] = set()
 
-    def __call__(self, cotangents: Sequence[Tensor]) -> list[Any]:
+    def __call__(self, cotangents: Sequence[Tensor], final: bool = True) -> list[Any]:
         seeds = [
             self.zero(*form) if cotangent is None else conjugate(cotangent)
-            for cotangent, form in zip(_keep(self.dependent, cotangents), self.forms, strict=True)
+            for cotangent, form in zip(self.dependent.pick(cotangents), self.forms, strict=True)
         ]
         try:
             pulled = self.pull(seeds)
@@ -107,7 +99,7 @@ class _Pullback:
             pulled = self.pull(seeds)
         gradients = [conjugate(gradient) for gradient in pulled]
         self.find_fresh(gradients, seeds)
-        return merge(self.wanted, gradients)
+        return gradients
 
     def find_fresh(self, computed: list[Any], others: list[Any]) -> None:
         """Notes the large arrays whose memory is not also an input's, a residual's or each other's."""
@@ -123,8 +115,8 @@ def _transposing_vjp(fn: Any, *primals: Tensor, has_aux: bool) -> Any:
     forms = [jax.typeof(x) for x in primals]
 
     def pull(push: Any, seeds: list[Any]) -> Any:
-        used = [seed is not None for seed in seeds]
-        return jax.linear_transpose(lambda *ts: _keep(used, push(*ts)), *forms)(_keep(used, seeds))
+        used = Subset.present(seeds)
+        return jax.linear_transpose(lambda *ts: used.pick(push(*ts)), *forms)(used.pick(seeds))
 
     return outputs, jax.tree_util.Partial(pull, push), others
 
@@ -148,11 +140,3 @@ def _prove_zero() -> Callable[..., Any] | None:
 
     _, pull = jax.vjp(lambda x: [x, x], np.float32(1))
     return zero if pull([zero((), np.float32), np.float32(2)]) == (2,) else None
-
-
-def _drop(mask: Sequence[bool], items: Sequence[Any]) -> list[Any]:
-    return [item for item, kept in zip(items, mask, strict=True) if not kept]
-
-
-def _keep(mask: Sequence[bool], items: Sequence[Any]) -> list[Any]:
-    return list(compress(items, mask))

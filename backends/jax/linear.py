@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-from interop.backend import Tensor
+from interop.backend import Gradients, Tensor
 
 from .traced_shards import type_beside, with_type_of
 
@@ -47,20 +47,20 @@ def _transpose(cotangents: Sequence[Any], *operands: Any, linear: Linear) -> lis
 
 
 def _differentiate(primals: Sequence[Tensor], tangents: Sequence[Any], *, linear: Linear) -> Any:
-    moving = [index for index, tangent in enumerate(tangents) if type(tangent) is not ad.Zero]
+    moving = Gradients.Subset([type(tangent) is not ad.Zero for tangent in tangents])
 
     def moved(*values: Tensor) -> list[Tensor]:
-        replaced = dict(zip(moving, values, strict=True))
-        return _apply(*(replaced.get(index, x) for index, x in enumerate(primals)), linear=linear)
+        return _apply(*moving.merge(values, moving.drop(primals)), linear=linear)
 
-    return jax.jvp(moved, [primals[index] for index in moving], [tangents[index] for index in moving])
+    return jax.jvp(moved, moving.pick(primals), moving.pick(tangents))
+
+
+def mapped_size(operands: Sequence[Tensor], axes: Sequence[int | None]) -> Any:
+    return next(x.shape[axis] for x, axis in zip(operands, axes, strict=True) if axis is not None)
 
 
 def _batch(operands: Sequence[Tensor], axes: Sequence[int | None], *, linear: Linear) -> Any:
-    size, count = (
-        next(x.shape[axis] for x, axis in zip(operands, axes, strict=True) if axis is not None),
-        linear.count,
-    )
+    size, count = mapped_size(operands, axes), linear.count
     tangents = [
         jnp.broadcast_to(x, (size, *jnp.shape(x))) if axis is None else jnp.moveaxis(x, axis, 0)
         for x, axis in zip(operands[count:], axes[count:], strict=True)

@@ -55,14 +55,14 @@ def open_module(module: Any) -> Gradients.Module | None:
             jax.tree.structure(tree).unflatten([_like(given[name], model) for name, model in models.items()])
             for tree, models, given in zip(trees, own, (params, state), strict=True)
         ]
-        twin = nnx.merge(graph, *filled)
-        weights, settings = _named(nnx.state(twin, nnx.Param)), _settings(twin, nnx)
-        result, after = twin(*args, **kwargs), _named(nnx.state(twin, nnx.Not(nnx.Param)))
+        copy = nnx.merge(graph, *filled)
+        weights, settings = _named(nnx.state(copy, nnx.Param)), _settings(copy, nnx)
+        result, after = copy(*args, **kwargs), _named(nnx.state(copy, nnx.Not(nnx.Param)))
         changed = [
-            name for name, x in _named(nnx.state(twin, nnx.Param)).items() if x is not weights.get(name)
+            name for name, x in _named(nnx.state(copy, nnx.Param)).items() if x is not weights.get(name)
         ]
-        changed += [name for name, x in _settings(twin, nnx).items() if x != settings.get(name)]
-        changed += _named(nnx.state(twin, nnx.Not((nnx.Param, nnx.Intermediate)))).keys() - state.keys()
+        changed += [name for name, x in _settings(copy, nnx).items() if x != settings.get(name)]
+        changed += _named(nnx.state(copy, nnx.Not((nnx.Param, nnx.Intermediate)))).keys() - state.keys()
         if changed:
             raise Gradients.error(
                 f"The module changed {changed[0]} during the call, and functional has no way to return that. "

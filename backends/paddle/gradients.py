@@ -8,7 +8,7 @@ import functools
 import math
 import threading
 from collections.abc import Callable, Sequence
-from itertools import compress
+from contextvars import ContextVar
 from typing import Any
 
 import paddle
@@ -16,93 +16,52 @@ import paddle
 import interop
 from interop.backend import Gradients, Tensor
 
-from . import graphs, replays
+from . import graphs, reruns
 from .modules import Layers
 from .traps import Graph
+
+Subset = Gradients.Subset
+# The leaves of the nested calls of `vjp` that this code runs inside.
+_outer_leaves: ContextVar[tuple[Tensor, ...]] = ContextVar("outer_leaves", default=())
 
 
 class Primitives(Gradients):
     compiler_module = "paddle.jit"
     reading_methods = frozenset({"numpy", "_getitem_from_offset"})
     module_objects = Layers()
-    checkpoint_functions = replays.CHECKPOINT_FUNCTIONS
-    checkpoint_at = staticmethod(replays.checkpoint_at)
-    random_state = staticmethod(replays.random_state)
-    set_random_state = staticmethod(replays.set_random_state)
+    checkpoint_functions = reruns.CHECKPOINT_FUNCTIONS
+    checkpoint_at = staticmethod(reruns.checkpoint_at)
+    random_state = staticmethod(reruns.random_state)
+    set_random_state = staticmethod(reruns.set_random_state)
 
     def vjp(
-        self, fn: Callable[[Sequence[Tensor]], list[Tensor]], inputs: Sequence[Tensor], wanted: Sequence[bool]
+        self, fn: Gradients.Native, inputs: Sequence[Tensor], *, nested: bool = False
     ) -> tuple[list[Tensor], Gradients.Pullback | None]:
-        if not any(wanted):
+        if not inputs:
             return fn(inputs), None
-        leaves = list(compress(inputs, wanted))
-        for leaf in leaves:
-            leaf.stop_gradient = False
         with paddle.enable_grad():
-            outputs = fn([x if x.stop_gradient else _writable(x) for x in inputs])
-            # One root each, even if the function returns a tensor twice.
-            roots = [_alias(y) if _has_gradient(y) else None for y in outputs]
-        graph = Graph([y for y in roots if y is not None], leaves)
-        pull = graphs.accumulated_gradients_of if graph.needs_backward else graphs.gradients_of
-
-        def pullback(cotangents: Sequence[Tensor]) -> list[Any]:
-            used = [y is not None and c is not None for y, c in zip(roots, cotangents, strict=True)]
-            found = [None] * len(leaves)
-            if any(used):
-                ends, seeds = list(compress(roots, used)), list(compress(cotangents, used))
-                graph.require_sound()
-                found = pull(ends, leaves, seeds)
-            gradients = (paddle.zeros_like(x) if g is None else g for x, g in zip(leaves, found, strict=True))
-            given = [next(gradients) if want else None for want in wanted]
-            return self.Unreached(given) if all(g is None for g in found) else given
-
-        pullback.is_single_use = bool(graph.python_layers)  # type: ignore[attr-defined]
-        return outputs, pullback
-
-    def nested_vjp(self, fn: Any, inputs: Sequence[Tensor], wanted: Sequence[bool]) -> Any:
-        with paddle.enable_grad():
-            sources = [x.clone() for x in inputs]
-            leaves = list(compress(sources, wanted))
+            leaves = [x.clone() for x in inputs] if nested else inputs
             for leaf in leaves:
                 leaf.stop_gradient = False
-            outputs = fn([x.clone() for x in sources])
-            roots = [y.clone() if _has_gradient(y) else None for y in outputs]
-        graph = Graph([y for y in roots if y is not None], leaves)
-        graph.require_many_passes()
-        is_linear = not any(map(_has_gradient, inputs))
-
-        def pullback(cotangents: Sequence[Tensor], final: bool) -> list[Any]:
-            used = [y is not None and c is not None for y, c in zip(roots, cotangents, strict=True)]
-            if not final and any(x.is_complex() for x in (*leaves, *compress(outputs, used))):
-                raise self.unsupported(
-                    "higher or forward-mode derivatives of a complex Paddle function, which Paddle gets "
-                    "wrong",
-                    "Write it on real and imaginary parts, or in another framework.",
-                )
-            found = [None] * len(leaves)
-            if any(used):
-                with paddle.enable_grad():
-                    ends, seeds = list(compress(roots, used)), list(compress(cotangents, used))
-                    if final:
-                        found = graphs.gradients_of(ends, leaves, seeds)
-                    else:
-                        found = graphs.differentiable_gradients_of(
-                            ends, leaves, seeds, graph.fused(is_linear)
-                        )
-                        if "dropout" in graph.operations:  # it fails if a pass reaches only its mask
-                            zero = paddle.add_n(list(map(_one_element, ends))).reshape([]) * 0
-                            found = [g if g is None else g + zero.astype(g.dtype) for g in found]
-            gradients = (paddle.zeros_like(x) if g is None else g for x, g in zip(leaves, found, strict=True))
-            return [next(gradients) if want else None for want in wanted]
-
-        return outputs, pullback
+            outer = _outer_leaves.set((*_outer_leaves.get(), *leaves) if nested else ())
+            try:
+                outputs = fn([x.clone() if nested else _writable(x) for x in leaves])
+            finally:
+                _outer_leaves.reset(outer)
+            # One root each, even if the function returns a tensor twice.
+            roots = [(y.clone() if nested else _alias(y)) if _has_gradient(y) else None for y in outputs]
+        graph = Graph(Subset.present(roots).pick(roots), leaves, _outer_leaves.get() if nested else ())
+        if nested:
+            graph.require_many_passes()
+        pull = functools.partial(_nested_gradients_of, graph) if nested else graph.gradients_of
+        return outputs, self.Tape(roots, leaves, pull, paddle.zeros_like, bool(graph.python_layers))
 
     def custom_op(self, op: Gradients.Operation, inputs: Sequence[Tensor]) -> Sequence[Any]:
         if not all(isinstance(x, paddle.Tensor) for x in inputs):
             raise self.unsupported(
                 "Paddle's static graphs", "Call it in dynamic mode, or pass full_graph=False to to_static."
             )
-        wanted = [self.tracks(x) for x in inputs]
+        wanted = Subset(map(self.tracks, inputs))
         outputs, pullback = op.forward(inputs, wanted)
         if pullback is None:
             return outputs
@@ -118,14 +77,9 @@ class Primitives(Gradients):
                 )
             if not paddle.is_grad_enabled():
                 return pullback(cotangents, inputs=kept)
-            used = [c is not None for c in cotangents]
-            specs = [interop.spec(x) if want else None for x, want in zip(kept, wanted, strict=True)]
-            found = iter(
-                self.custom_op(
-                    pullback.derivatives.reverse(specs, used), [*kept, *compress(cotangents, used)]
-                )
-            )
-            return [next(found) if want else None for want in wanted]
+            used = Subset.present(cotangents)
+            derivative = pullback.derivatives.reverse(wanted.map(interop.spec, kept), used)
+            return wanted.merge(self.custom_op(derivative, [*kept, *used.pick(cotangents)]))
 
         return _attach(outputs, inputs, backward)
 
@@ -160,6 +114,23 @@ class Primitives(Gradients):
         return paddle.jit.not_to_static(untranslated)  # type: ignore[no-any-return]
 
 
+def _nested_gradients_of(graph: Graph, roots: list[Tensor], leaves: Any, seeds: Any, final: bool) -> Any:
+    if not final and any(x.is_complex() for x in (*leaves, *roots)):
+        raise Gradients.unsupported(
+            "higher or forward-mode derivatives of a complex Paddle function, which Paddle gets wrong",
+            "Write it on real and imaginary parts, or in another framework.",
+        )
+    with paddle.enable_grad():
+        if final:
+            return graphs.gradients_of(roots, leaves, seeds)
+        found = graphs.differentiable_gradients_of(roots, leaves, seeds, graph.fused())
+        if "dropout" not in graph.operations:
+            return found
+        # It fails if a pass reaches only its mask.
+        zero = paddle.add_n(list(map(_one_element, roots))).reshape([]) * 0
+        return [g if g is None else g + zero.astype(g.dtype) for g in found]
+
+
 def _writable(leaf: Any) -> Any:
     """Paddle refuses to change a leaf in place, and the function may want to."""
     alias = _alias(leaf)
@@ -169,12 +140,10 @@ def _writable(leaf: Any) -> Any:
     return alias
 
 
-def _attach(
-    outputs: Sequence[Tensor], inputs: Sequence[Tensor], backward: Callable[[Sequence[Tensor]], list[Tensor]]
-) -> list[Any]:
-    """`outputs`, whose gradient with respect to `inputs` is now `backward`. Either list may hold None."""
-    entries = {i: _alias(x) for i, x in enumerate(inputs) if x is not None and _has_gradient(x)}
-    exits = [i for i, y in enumerate(outputs) if y is not None and _is_inexact(y) and y.is_dense()]
+def _attach(outputs: Sequence[Tensor], inputs: Sequence[Tensor], backward: Gradients.Pullback) -> list[Any]:
+    """`outputs`, whose gradient with respect to `inputs` is now `backward`."""
+    entries = {i: _alias(x) for i, x in enumerate(inputs) if _has_gradient(x)}
+    exits = [i for i, y in enumerate(outputs) if _is_inexact(y) and y.is_dense()]
     if not (entries and exits):
         return list(outputs)
     cotangents: dict[int, Any] = {}
@@ -185,7 +154,7 @@ def _attach(
         # An interrupted pass may have left cotangents of outputs that this one does not use.
         current = dict(cotangents)
         cotangents.clear()
-        used = set(compress(exits, reached.tolist()))
+        used = set(Subset(reached.tolist()).pick(exits))
         found = backward([current[i] if i in used else None for i in range(count)])
         gradients.update({i: found[i] for i in receivers})
 
@@ -198,7 +167,7 @@ def _attach(
     for place, index in enumerate(exits):
         y, element = outputs[index], joint[:, place]
         element.register_hook(paddle.ones_like)
-        carrier = _spread(element, y)
+        carrier = _carrier(element, y)
         carrier.data = y
         carrier.register_hook(functools.partial(cotangents.__setitem__, index))
         attached[index] = _alias(carrier)  # the caller's own hooks go on this, and so come before ours
@@ -212,7 +181,7 @@ def _one_element(x: Tensor) -> Any:
     return x.reshape([-1])[:1].astype("float32")
 
 
-def _spread(element: Any, like: Any) -> Any:
+def _carrier(element: Any, like: Any) -> Any:
     """A tensor that depends on `element`, with the shape and dtype of `like`."""
     if not like.ndim:
         return element.reshape([]).astype(like.dtype)

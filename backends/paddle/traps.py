@@ -3,10 +3,11 @@
 import functools
 import re
 from collections.abc import Sequence
+from typing import Any
 
 from interop.backend import Gradients, Tensor
 
-from .graphs import addresses_of, node_of, nodes_under
+from .graphs import accumulated_gradients_of, addresses_of, gradients_of, node_of, nodes_under
 
 # On the CPU, these crash or are wrong unless the gradients of these operands are computed too.
 _NEEDS_OPERANDS = {
@@ -38,14 +39,17 @@ def _operation(node_name: str) -> str:
 class Graph:
     """What lies between some outputs and the leaves that want a gradient."""
 
-    def __init__(self, outputs: Sequence[Tensor], leaves: Sequence[Tensor]) -> None:
-        nodes = nodes_under(map(node_of, outputs)).values()
-        named = [(_operation(node.name()), node) for node in nodes]
+    def __init__(self, outputs: Sequence[Tensor], leaves: Sequence[Tensor], outer: Sequence[Tensor]) -> None:
+        """`outer` are the leaves by which its gradients will be differentiated."""
+        nodes = nodes_under(map(node_of, outputs))
+        named = [(_operation(node.name()), node) for node in nodes.values()]
+        # Then they will be differentiated only with respect to their cotangents.
+        self._is_linear = addresses_of(outer).isdisjoint(nodes)
         self.operations = {name for name, _ in named}
         # A second backward pass through one of these is a crash.
         self.python_layers = {name for name in self.operations if name.startswith(_PYTHON_LAYER)}
         # `recompute` hides its weights from the graph, and adds their gradients to `.grad`.
-        self.needs_backward = any("Recompute" in name for name in self.python_layers)
+        self._needs_backward = any("Recompute" in name for name in self.python_layers)
         self._fault = ""
         on_cpu = any(x.place.is_cpu_place() for x in outputs)
         for name, node in named if on_cpu else ():
@@ -56,28 +60,29 @@ class Graph:
                 needed = [edges[index] for index in _NEEDS_OPERANDS[name] if index < len(edges)]
                 if any(edge is None for edge in needed):
                     self._fault = f"{name} with a frozen operand. Set stop_gradient=False on all of them"
-                elif not self.needs_backward:
+                elif not self._needs_backward:
                     wanted = addresses_of(leaves)
-                    self.needs_backward = any(wanted.isdisjoint(nodes_under([edge])) for edge in needed)
+                    self._needs_backward = any(wanted.isdisjoint(nodes_under([edge])) for edge in needed)
 
-    def require_sound(self) -> None:
+    def _require_sound(self) -> None:
         if self._fault:
             raise Gradients.error(f"Paddle crashes on, or gets wrong, the gradient of {self._fault}.")
 
+    def gradients_of(self, roots: list[Tensor], leaves: Any, seeds: list[Tensor], final: bool) -> Any:
+        self._require_sound()
+        return (accumulated_gradients_of if self._needs_backward else gradients_of)(roots, leaves, seeds)
+
     def require_many_passes(self) -> None:
         """For nested differentiation, which asks for the gradients of few tensors at a time."""
-        self.require_sound()
+        self._require_sound()
         if found := self.python_layers | self.operations.intersection(_NEEDS_OPERANDS) - {"layer_norm"}:
             raise NotImplementedError(f"{min(found).removeprefix(_PYTHON_LAYER)} allows no such pass")
 
-    def fused(self, is_linear: bool) -> set[str]:
-        """The operations whose gradients are not to be decomposed, when those will be differentiated.
-
-        It `is_linear` if they will be only with respect to their cotangents.
-        """
+    def fused(self) -> set[str]:
+        """The operations whose gradients are not to be decomposed, when those will be differentiated."""
         # The first aborts. The others take their own derivatives for zeros.
         broken = {name for name in self.operations if name == "pnorm" or re.search("conv.*_double", name)}
         if broken:
             raise NotImplementedError(f"the gradient of {min(broken)} has no derivative")
-        decomposed = _DECOMPOSED | ({"layer_norm"} if is_linear else set())
+        decomposed = _DECOMPOSED | ({"layer_norm"} if self._is_linear else set())
         return {name for name in self.operations - decomposed if not name.endswith(("_double", "_triple"))}

@@ -6,7 +6,6 @@ import threading
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from functools import cached_property
-from itertools import compress
 from types import SimpleNamespace
 from typing import Any
 
@@ -15,10 +14,11 @@ import tensorflow as tf
 
 from interop.backend import Gradients, Sparse, Spec, Tensor
 
-from . import graphs
+from . import programs
 from .devices import graph_device
+from .programs import is_inexact
 
-_Backward = Callable[[Sequence[Tensor]], list[Tensor]]
+Subset = Gradients.Subset
 # It shows in TensorFlow's own error when XLA meets a graph that was traced earlier.
 _OP_NAME = "interop_wrap_cannot_be_compiled_by_XLA"
 _busy_threads: list[int] = []  # those of TensorFlow's pool that are in a callback
@@ -28,8 +28,8 @@ class Primitives(Gradients):
     compiler_module = "tensorflow"
     dense_types = (tf.Tensor, tf.Variable)
     pads_cotangents = True
-    checkpoint_functions = graphs.CHECKPOINT_FUNCTIONS
-    checkpoint_at = staticmethod(graphs.checkpoint_at)
+    checkpoint_functions = programs.CHECKPOINT_FUNCTIONS
+    checkpoint_at = staticmethod(programs.checkpoint_at)
 
     @cached_property
     def _tapes(self) -> Any:
@@ -39,53 +39,38 @@ class Primitives(Gradients):
         return not self._tapes or bool(self._tapes.could_possibly_record())
 
     def vjp(
-        self, fn: Callable[[Sequence[Tensor]], list[Tensor]], inputs: Sequence[Tensor], wanted: Sequence[bool]
+        self, fn: Gradients.Native, inputs: Sequence[Tensor], *, nested: bool = False
     ) -> tuple[list[Tensor], Gradients.Pullback | None]:
         _require_spare_thread()
-        if not any(wanted):
+        if not inputs:
             return fn(inputs), None
-        sources = list(compress(inputs, wanted))
         with tf.GradientTape(persistent=True, watch_accessed_variables=False) as tape:
-            tape.watch(sources)
+            tape.watch(inputs)
             outputs = [tf.convert_to_tensor(y) for y in fn(inputs)]
 
-        def pullback(cotangents: Sequence[Tensor]) -> list[Any]:
+        def gradients_of(roots: list[Tensor], sources: Any, seeds: list[Tensor], final: bool) -> list[Any]:
             _require_spare_thread()
-            used = [c is not None and _is_inexact(y) for y, c in zip(outputs, cotangents, strict=True)]
-            found = [None] * len(sources)
-            if any(used):
-                found = tape.gradient(
-                    list(compress(outputs, used)), sources, list(compress(cotangents, used))
-                )
-            gradients = (
-                tf.zeros_like(x) if g is None else tf.convert_to_tensor(g)
-                for x, g in zip(sources, found, strict=True)
-            )
-            given = [next(gradients) if want else None for want in wanted]
-            return self.Unreached(given) if all(g is None for g in found) else given
+            return _as_tensors(tape.gradient(roots, sources, seeds))
 
-        return outputs, pullback
+        roots = [y if is_inexact(y) else None for y in outputs]
+        return outputs, self.Tape(roots, inputs, gradients_of, tf.zeros_like)
 
-    def stops_on_purpose(self, fn: Any, inputs: Sequence[Tensor], wanted: Sequence[bool]) -> bool:
-        return graphs.stops_on_purpose(fn, inputs)
-
-    def nested_vjp(self, fn: Any, inputs: Sequence[Tensor], wanted: Sequence[bool]) -> Any:
-        outputs, pullback = self.vjp(fn, inputs, wanted)
-        return outputs, lambda cotangents, final: pullback and pullback(cotangents)
+    def stops_on_purpose(self, fn: Gradients.Native, inputs: Sequence[Tensor], wanted: Subset) -> bool:
+        return programs.stops_on_purpose(fn, inputs)
 
     def custom_op(self, op: Gradients.Operation, inputs: Sequence[Tensor], order: int = 0) -> Sequence[Any]:
         inputs = [tf.convert_to_tensor(x) for x in inputs]  # a tape sees a variable when it is read
         if not tf.executing_eagerly():
             return self._in_graph(op, inputs, order)
         if not self._is_recording():
-            return op.forward(inputs, [False] * len(inputs))[0]
+            return op.forward(inputs, Subset.none_of(inputs))[0]
         # A derivative records nothing, and the tape that forward mode uses cannot be asked what it watches.
-        wanted = list(map(_is_inexact if order else self.tracks, inputs))
+        wanted = Subset(map(is_inexact if order else self.tracks, inputs))
         outputs, pullback = op.forward(inputs, wanted)
 
         def backward(cotangents: Sequence[Tensor]) -> list[Any]:
             if pullback is None:  # only that tape asks without having watched an input
-                raise self.forward_mode_error()
+                raise _forward_mode_error()
             if tf.executing_eagerly() and not self._is_recording():
                 return pullback(cotangents, inputs=inputs)
             return self._pull(pullback.derivatives, inputs, wanted, cotangents, order)
@@ -96,19 +81,14 @@ class Primitives(Gradients):
         self,
         derivatives: Gradients.Derivatives,
         residuals: list[Tensor],
-        wanted: Sequence[bool],
+        wanted: Subset,
         cotangents: Sequence[Tensor],
         order: int,
     ) -> list[Any]:
         """Forward mode comes here too, since TensorFlow finds it by differentiating the backward pass."""
-        specs = [_spec(x) if want else None for x, want in zip(residuals, wanted, strict=False)]
-        used = [c is not None for c in cotangents]
-        found = iter(
-            self.custom_op(
-                derivatives.reverse(specs, used), [*residuals, *compress(cotangents, used)], order + 1
-            )
-        )
-        return [next(found) if want else None for want in wanted]
+        used = Subset.present(cotangents)
+        op = derivatives.reverse(wanted.map(_spec, residuals), used)
+        return wanted.merge(self.custom_op(op, [*residuals, *used.pick(cotangents)], order + 1))
 
     def _in_graph(self, op: Gradients.Operation, inputs: list[Tensor], order: int) -> list[Any]:
         if tf.__internal__.get_enclosing_xla_context() is not None:
@@ -122,11 +102,11 @@ class Primitives(Gradients):
         # For a persistent tape, TensorFlow builds higher derivatives that it may never need.
         with self._tapes.unrecorded() if self._tapes else nullcontext():
             wanted, results = staged.traced = staged.traced or _trace(staged, inputs, device, order)
-            outputs = graphs.without_own_gradient(results[:-1], inputs)
+            outputs = programs.without_own_gradient(results[:-1], inputs)
 
         def backward(cotangents: Sequence[Tensor]) -> list[Any]:
-            wanted[:] = map(_is_inexact, inputs)
-            return self._pull(staged.derivatives, [*inputs, *results], list(wanted), cotangents, order)
+            wanted[:] = map(is_inexact, inputs)
+            return self._pull(staged.derivatives, [*inputs, *results], Subset(wanted), cotangents, order)
 
         if not self._tapes:
             return _attach(outputs, inputs, backward, allows_forward_mode=False)
@@ -139,8 +119,8 @@ class Primitives(Gradients):
             return None
         if self._tapes and self.tracks(x):
             raise refusal
-        if self._tapes and _is_inexact(x.values):
-            graphs.refuse_outer_tapes(x.values, self.tracks, refusal)
+        if self._tapes and is_inexact(x.values):
+            programs.refuse_outer_tapes(x.values, self.tracks, refusal)
         # A tape outside the function asks for every input's gradient, whether or not it will use it.
         (values,) = _attach([tf.stop_gradient(x.values)], [x.values], lambda _: [x.values * np.nan])
         arrays = [values, x.indices, x.dense_shape]
@@ -150,7 +130,7 @@ class Primitives(Gradients):
 
     def tracks(self, x: Tensor) -> bool:
         x = x.values if isinstance(x, tf.SparseTensor | tf.IndexedSlices) else x
-        return _is_inexact(x) and (not self._tapes or self._tapes.is_watched(x))
+        return is_inexact(x) and (not self._tapes or self._tapes.is_watched(x))
 
     def clone(self, x: Tensor) -> Tensor:
         return tf.convert_to_tensor(x) if isinstance(x, tf.Variable) else x
@@ -165,32 +145,42 @@ def _spec(x: Tensor) -> Spec:
 
 
 def _attach(
-    outputs: Sequence[Tensor],
-    inputs: Sequence[Tensor],
-    backward: _Backward,
+    outputs: list[Tensor],
+    inputs: list[Tensor],
+    backward: Gradients.Pullback,
     *,
     allows_forward_mode: bool = True,
 ) -> list[Any]:
-    """`outputs`, whose gradient with respect to `inputs` is now `backward`. Either list may hold None."""
-    carries = [y is not None and _is_inexact(y) for y in outputs]
-    receives = [x is not None and _is_inexact(x) for x in inputs]
+    """`outputs`, whose gradient with respect to `inputs` is now `backward`."""
+    carries, receives = Subset(map(is_inexact, outputs)), Subset(map(is_inexact, inputs))
     if not (any(carries) and any(receives)):
         return list(outputs)
-    carried, attached = list(compress(outputs, carries)), None
+    is_attached = False
 
     def gradient(*cotangents: Any) -> list[Any]:
-        if attached is None and not allows_forward_mode:  # nothing else asks this early
-            raise Gradients.forward_mode_error()
-        given = (None if c is None else tf.convert_to_tensor(c) for c in cotangents)
-        found = backward([next(given) if flag else None for flag in carries])
-        return list(compress(found, receives))
+        if not (is_attached or allows_forward_mode):  # nothing else asks this early
+            raise _forward_mode_error()
+        return receives.pick(backward(carries.merge(_as_tensors(cotangents))))
 
     @tf.custom_gradient  # type: ignore[untyped-decorator]
     def interop_wrap(*sources: Any) -> tuple[list[Any], Any]:
-        return carried, gradient
+        return carries.pick(outputs), gradient
 
-    attached = iter(interop_wrap(*compress(inputs, receives)))
-    return [next(attached) if flag else y for y, flag in zip(outputs, carries, strict=True)]
+    attached = interop_wrap(*receives.pick(inputs))
+    is_attached = True
+    return carries.merge(attached, carries.drop(outputs))
+
+
+def _as_tensors(gradients: Sequence[Any]) -> list[Any]:
+    """The gradient of a look-up comes as slices."""
+    return Subset.present(gradients).map(tf.convert_to_tensor, gradients)
+
+
+def _forward_mode_error() -> Exception:
+    return Gradients.unsupported(
+        "forward-mode differentiation (jvp) with this backend",
+        "Use reverse mode: a gradient, a vjp or a reverse Jacobian.",
+    )
 
 
 def _trace(
@@ -205,17 +195,11 @@ def _trace(
         staged.expect(math.prod(int(counter) + 1 for counter in arrays[count:]))
         return staged.forward(arrays[:count], tuple(wanted), device)
 
-    counters = [] if order else graphs.iterations_so_far()
+    counters = [] if order else programs.iterations_so_far()
     return wanted, _callback(run, [*inputs, *counters], [*forms, ("int32", [])], stateful=order < 2)
 
 
-def _callback(
-    run: Callable[[Sequence[Tensor]], list[Tensor]],
-    inputs: list[Tensor],
-    forms: list[Any],
-    *,
-    stateful: bool = True,
-) -> list[Any]:
+def _callback(run: Gradients.Native, inputs: list[Tensor], forms: list[Any], *, stateful: bool) -> list[Any]:
     """Runs Python in a graph, out of sight of any tape."""
 
     def on_host(*arrays: Any) -> list[Any]:
@@ -255,10 +239,6 @@ def _require_spare_thread() -> None:
         )
 
 
-def _is_inexact(x: Tensor) -> bool:
-    return bool(x.dtype.is_floating or x.dtype.is_complex)
-
-
 def _prove_tape_state() -> Any:
     from tensorflow.python.eager import forwardprop_util, record
 
@@ -268,33 +248,21 @@ def _prove_tape_state() -> Any:
             or (isinstance(x, tf.Tensor) and forwardprop_util.pack_tangents([x]).tangents)
         )
 
-    def record_tangents(
-        outputs: list[Tensor], inputs: list[Tensor], backward: Callable[..., list[Tensor]]
-    ) -> None:
-        carries = list(map(_is_inexact, outputs))
-
-        def of_inexact(*cotangents: Tensor) -> list[Tensor]:
-            given = iter(cotangents)
-            return backward([next(given) if flag else None for flag in carries])
-
-        if any(carries):
+    def record_tangents(outputs: list[Tensor], inputs: list[Tensor], backward: Gradients.Pullback) -> None:
+        if any(carries := Subset(map(is_inexact, outputs))):
             record.record_operation_forwardprop_only(
-                _OP_NAME, list(compress(outputs, carries)), inputs, of_inexact, None
+                _OP_NAME, carries.pick(outputs), inputs, lambda *seeds: backward(carries.merge(seeds)), None
             )
 
     with tf.init_scope():
         watched, other = tf.constant([1.0]), tf.constant([2.0])
     with tf.GradientTape() as tape:
         tape.watch(watched)
-        right = is_watched(watched) and not is_watched(other)
-        right = right and record.could_possibly_record()
-    return (
-        SimpleNamespace(
-            is_watched=is_watched,
-            record_tangents=record_tangents,
-            unrecorded=record.stop_recording,
-            could_possibly_record=record.could_possibly_record,
-        )
-        if right
-        else None
+        if not is_watched(watched) or is_watched(other) or not record.could_possibly_record():
+            return None
+    return SimpleNamespace(
+        is_watched=is_watched,
+        record_tangents=record_tangents,
+        unrecorded=record.stop_recording,
+        could_possibly_record=record.could_possibly_record,
     )

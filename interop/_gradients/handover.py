@@ -3,17 +3,25 @@
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import cached_property
 from itertools import chain
 from typing import Any
 
-from interop._base.aliases import Tensor
+import numpy as np
+
+from interop._base.aliases import Array, Tensor, Tree
 from interop._base.devices import GPU_KINDS
-from interop._base.errors import InteropBufferError
+from interop._base.errors import InteropBufferError, InteropTypeError, type_name
+from interop._convert.exports import export_made, host_array
+from interop._convert.leftovers import warn_of_leftovers
+from interop._convert.narrowing import Narrowing, narrowing_of
 from interop._convert.sharded.placement import Placement
 from interop._convert.sources import describe
 from interop._core import Buffer, LoadedBackend, to
-from interop._protocol.gradients import Gradients, Pullback
-from interop._protocol.registry import backend_named
+from interop._protocol.gradients import Gradients, Pullback, Vjp, vjp_of
+from interop._protocol.registry import backend_named, backend_of, backend_of_type
+from interop._trees.hidden import REGISTER, hidden_tensors
+from interop._trees.walk import paths_to
 
 Place = str | Placement | None  # None where there is only one device
 Form = tuple[str, Place]  # with a dtype
@@ -33,6 +41,14 @@ class Side:
         # A framework can hide its first GPU. The current one is asked for last, as that may start it.
         others = chain(firsts, map(loaded.adapter.current_device, GPU_KINDS))
         self._has_one_device = not any(map(loaded.adapter.has_device, others))
+
+    @cached_property
+    def vjp(self) -> Vjp:
+        """One that does not differentiate only runs the function."""
+        return vjp_of(self.gradients) if self.gradients else lambda fn, inputs: (fn(inputs), None)
+
+    def narrowing_of(self, dtype: str) -> Narrowing | None:
+        return narrowing_of(dtype, self.loaded)
 
     def dtype_of(self, x: Tensor) -> str:
         key = self.loaded, getattr(x, "dtype", None)
@@ -64,6 +80,10 @@ class Side:
         """The gradient of a look-up is sparse."""
         return x if self.is_dense(x) else to(x, self.name, layout="dense")
 
+    def values_of(self, x: Tensor) -> Array:
+        """In host memory, to be read only."""
+        return host_array(self.densified(x))
+
     def is_dense(self, x: Tensor) -> bool:
         return (
             self.adapter.is_plain(x)
@@ -76,6 +96,9 @@ class Side:
     ) -> Tensor:
         """`x` for the callee. A framework that could write to it gets a copy."""
         return to(x, self.name, dtype=dtype, device=device, copy=copy or not self.immutable or None)
+
+    def filled_like(self, x: Tensor, value: float) -> Tensor:
+        return self.take(np.full(tuple(x.shape), value, np.float32), *self.form_of(x), copy=True)
 
 
 def is_inexact(dtype: str) -> bool:
@@ -109,6 +132,14 @@ def _references(items: list[Any], index: int) -> int:
 _ONLY_IN_LIST = _references([object()], 0)
 
 
+def _memory_of(x: Tensor) -> Buffer | None:
+    """None if its values are not in memory as they are, as with a lazy conjugate."""
+    try:
+        return export_made(x)[1]
+    except InteropBufferError:
+        return None
+
+
 def give_back(
     tensors: list[Tensor],
     index: int,
@@ -129,9 +160,27 @@ def give_back(
         return to(x, caller.name, dtype=dtype, device=device)
     if not (alone and callee.gradients and callee.gradients.owns(x, pullback)):
         return to(x, caller.name, dtype=dtype, device=device, copy=True)
-    if callee.adapter.device_of(x) == "cpu" and isinstance(memory := callee.loaded.export(x), Buffer):
-        return to(memory._as_own(), caller.name, dtype=dtype, device=device)
+    if callee.adapter.device_of(x) == "cpu" and (memory := _memory_of(x)) is not None:
+        return to(memory, caller.name, dtype=dtype, device=device)
     if not caller.loaded.capabilities.reuses_device_imports:
         with suppress(InteropBufferError):  # it needs a copy for another reason
             return to(x, caller.name, dtype=dtype, device=device, copy=False)
     return to(x, caller.name, dtype=dtype, device=device)
+
+
+def check_hidden(
+    tree: Tree, leaves: list[Any], destination: Side, root: str, *, recording: bool = True
+) -> None:
+    """The `leaves` of `tree` that cross unconverted must not take a gradient or a tracer with them."""
+    for leaf in leaves:
+        for x in hidden_tensors(leaf):
+            source = None if backend_of(x) == destination.name else backend_of_type(type(x))
+            gradients = side_of(source).gradients if source and recording else None
+            if source and gradients and gradients.tracks(x):
+                ((path, _),) = paths_to(tree, {id(leaf)})
+                raise InteropTypeError(
+                    f"{root}{path} is a {type_name(leaf)}, which is not converted, and it holds a "
+                    f"{source.name} tensor that is traced or needs a gradient.",
+                    REGISTER,
+                )
+    warn_of_leftovers(tree, leaves, destination.name, root)

@@ -1,127 +1,104 @@
 """Runs a function again, and differentiates it as often as needed within its own framework."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial
-from itertools import compress
-from typing import Any
-
-import numpy as np
+from typing import Any, NamedTuple
 
 from interop._base.aliases import Array, Tensor
-from interop._convert.exports import host_array
-from interop._gradients.handover import Form, Side
-from interop._gradients.recording import Recording, spread
-from interop._gradients.untraced import Prepare
-from interop._protocol.gradients import Gradients
+from interop._gradients.handover import Side
+from interop._gradients.recording import Recording, Rerun
+from interop._gradients.run import Run
+from interop._protocol.gradients import Subset
 
 # In these, None is a constant or zeros, and the flag says that nothing will differentiate the result.
 Pull = Callable[[Sequence[Any], bool], list[Any]]
 # The function or a derivative within the callee. It gives its outputs, and the gradients of the probe.
 Native = Callable[[Sequence[Tensor], bool], tuple[list[Any], list[Any]]]
 # The same from its inputs and which of them are wanted, with the pull-back to those between the two.
-Linearize = Callable[[Sequence[Any], Sequence[bool]], tuple[list[Any], Pull, list[Any]]]
+Linearize = Callable[[Sequence[Any], Subset], tuple[list[Any], Pull, list[Any]]]
 
 
-@dataclass(frozen=True)
-class Step:
+class Level(NamedTuple):
     """One differentiation. Its operation takes `residuals` tensors, and then its vectors."""
 
     is_reverse: bool
-    inputs: tuple[bool, ...]  # of what it differentiates: those that get a gradient, or have a tangent
-    outputs: tuple[bool, ...]  # those that have a cotangent, or get a tangent
+    inputs: Subset  # of what it differentiates: those that get a gradient, or have a tangent
+    outputs: Subset  # those that have a cotangent, or get a tangent
     residuals: int
 
 
 def differentiate(
-    steps: Sequence[Step], recording: Recording, prepare: Prepare, inputs: Sequence[Tensor]
+    rerun: Rerun, levels: Sequence[Level], inputs: Sequence[Tensor]
 ) -> tuple[list[Any], list[Array]]:
-    """The last step's results, and the gradients of the probe in this run."""
-    callee, gradients = recording.callee, recording.require_differentiable()
-    taken, function = prepare()
+    """The last level's results, and the gradients of the probe in this run."""
+    run, recording = rerun.start(), rerun.playback.recording
+    callee, taken = run.callee, list(map(run.take, run.inputs))
     # Each vector has to have the dtype and the place that the callee gives its partner.
-    input_forms: list[Form | None] = list(map(callee.form_of, taken))
-    output_forms = recording.output_forms()
-    linearize = partial(_linearize_call, gradients, recording, function)
-    for step in steps:
-        forms = list(
-            compress(output_forms, step.outputs) if step.is_reverse else compress(input_forms, step.inputs)
-        )
-        vectors = inputs[step.residuals : step.residuals + len(forms)]
-        unused = [None] * (step.residuals - len(taken))  # an earlier operation's outputs, and its ticket
-        output_forms = list(
-            compress(input_forms, step.inputs) if step.is_reverse else compress(output_forms, step.outputs)
-        )
-        taken = [
-            *taken,
-            *unused,
-            *(form and callee.take(x, *form, copy=True) for x, form in zip(vectors, forms, strict=True)),
-        ]
-        input_forms = [*input_forms, *unused, *forms]
-        native = partial(_apply, gradients, callee, linearize, step)
-        linearize = partial(_linearize_derivative, gradients, native)
+    input_forms: list[Any] = list(map(callee.form_of, taken))
+    output_forms = recording.in_callers_order(recording.output_forms)
+    linearize = partial(_linearize_run, run, recording)
+    for level in levels:
+        sides = level.outputs.pick(output_forms), level.inputs.pick(input_forms)
+        forms, output_forms = sides if level.is_reverse else sides[::-1]
+        vectors = zip(inputs[level.residuals : level.residuals + len(forms)], forms, strict=True)
+        unused = [None] * (level.residuals - len(taken))  # an earlier operation's outputs, and its ticket
+        taken += [*unused, *(form and callee.take(x, *form, copy=True) for x, form in vectors)]
+        input_forms += [*unused, *forms]
+        native = partial(_apply, callee, linearize, level)
+        linearize = partial(_linearize_derivative, callee, native)
     outputs, probed = native(taken, True)
-    return outputs, [host_array(callee.densified(x)) for x in probed]
+    return outputs, list(map(callee.values_of, probed))
 
 
 def _vjp(
-    gradients: Gradients, fn: Callable[[list[Any]], list[Any]], inputs: Sequence[Any], wanted: Sequence[bool]
+    callee: Side, fn: Callable[[list[Any]], list[Any]], inputs: Sequence[Any], wanted: Subset
 ) -> tuple[list[Any], Pull]:
-    """`nested_vjp`, for lists that may hold None."""
-    given, made = [x is not None for x in inputs], list[bool]()
+    """A nested `vjp`, for lists that may hold None."""
+    moving, made = wanted & Subset.present(inputs), Subset()
+    if not (any(moving) and (gradients := callee.gradients)):
+        return fn(list(inputs)), lambda cotangents, final: [None] * sum(wanted)
+    of_moving = moving.bind(fn, inputs, lambda x: x if x is None else gradients.clone(x))
 
     def dense(tensors: Sequence[Tensor]) -> list[Tensor]:
-        outputs = fn(spread(given, tensors))
-        made[:] = [y is not None for y in outputs]
-        return list(compress(outputs, made))
+        nonlocal made
+        made = Subset.present(outputs := of_moving(tensors))
+        return made.pick(outputs)
 
-    if not any(compress(wanted, given)):
-        return fn(list(inputs)), lambda cotangents, final: [None] * sum(wanted)
-    outputs, pull = gradients.nested_vjp(dense, list(compress(inputs, given)), list(compress(wanted, given)))
-
-    def pull_wanted(cotangents: Sequence[Any], final: bool) -> list[Any]:
-        return list(compress(spread(given, pull(list(compress(cotangents, made)), final)), wanted))
-
-    return spread(made, outputs), pull_wanted
+    outputs, pull = callee.vjp(dense, moving.pick(inputs), nested=True)
+    return made.merge(outputs), lambda seeds, final: wanted.pick(moving.merge(pull(made.pick(seeds), final)))
 
 
-def _linearize_call(
-    gradients: Gradients, recording: Recording, function: Any, inputs: Sequence[Any], wanted: Sequence[bool]
+def _linearize_run(
+    run: Run, recording: Recording, inputs: Sequence[Any], wanted: Subset
 ) -> tuple[list[Any], Pull, list[Any]]:
-    outputs, pull = _vjp(gradients, lambda tensors: recording.placed(function(tensors)), inputs, wanted)
-    return outputs, pull, pull(recording.placed(recording.probe()), True)
+    outputs, pull = _vjp(run.callee, lambda tensors: recording.in_callers_order(run(tensors)), inputs, wanted)
+    return outputs, pull, pull(recording.in_callers_order(recording.probe()), True)
 
 
 def _linearize_derivative(
-    gradients: Gradients, native: Native, inputs: Sequence[Any], wanted: Sequence[bool]
+    callee: Side, native: Native, inputs: Sequence[Any], wanted: Subset
 ) -> tuple[list[Any], Pull, list[Any]]:
-    counts = []
+    is_output = Subset()
 
     def with_probe(tensors: list[Any]) -> list[Any]:
+        nonlocal is_output
         outputs, probed = native(tensors, False)
-        counts.append((len(outputs), len(probed)))
+        is_output = Subset([True] * len(outputs) + [False] * len(probed))
         return [*outputs, *probed]  # as outputs, since they may be tracers
 
-    both, pull = _vjp(gradients, with_probe, inputs, wanted)
-    ((count, extra),) = counts
-    return both[:count], lambda seeds, final: pull([*seeds, *[None] * extra], final), both[count:]
-
-
-def _ones_like(callee: Side, y: Tensor) -> Tensor:
-    return callee.take(np.ones(tuple(y.shape), np.float32), *callee.form_of(y), copy=True)
+    both, pull = _vjp(callee, with_probe, inputs, wanted)
+    outputs, probed = is_output.pick(both), is_output.drop(both)
+    return outputs, lambda seeds, final: pull(is_output.merge(seeds), final), probed
 
 
 def _apply(
-    gradients: Gradients, callee: Side, linearize: Linearize, step: Step, tensors: Sequence[Any], final: bool
+    callee: Side, linearize: Linearize, level: Level, tensors: Sequence[Any], final: bool
 ) -> tuple[list[Any], list[Any]]:
-    outputs, pull, probed = linearize(tensors[: len(step.inputs)], step.inputs)
-    vectors = tensors[step.residuals :]
-    if step.is_reverse:
-        return pull(spread(step.outputs, vectors), final), probed
+    outputs, pull, probed = linearize(tensors[: len(level.inputs)], level.inputs)
+    vectors = tensors[level.residuals :]
+    if level.is_reverse:
+        return pull(level.outputs.merge(vectors), final), probed
     # A pull-back is linear, so its own pull-back at any point is the push-forward.
-    points = [
-        _ones_like(callee, y) if wanted and y is not None else None
-        for y, wanted in zip(outputs, step.outputs, strict=True)
-    ]
-    _, push = _vjp(gradients, lambda seeds: pull(seeds, False), points, step.outputs)
+    points = (level.outputs & Subset.present(outputs)).map(lambda y: callee.filled_like(y, 1), outputs)
+    _, push = _vjp(callee, lambda seeds: pull(seeds, False), points, level.outputs)
     return push(vectors, final), probed

@@ -1,20 +1,21 @@
-"""What one forward pass leaves for its derivatives."""
+"""What one forward pass leaves for its derivatives, and the backward pass through that."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
-from itertools import compress
-from typing import Any, Protocol
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from interop._base.aliases import Array, Tensor
 from interop._base.errors import InteropGradientError, InteropModeError
-from interop._convert.exports import host_array
-from interop._convert.narrowing import narrowing_of
-from interop._gradients.handover import Form, Side, give_back, host_side, is_inexact
-from interop._gradients.repeats import repeats, same_sketch, sketch, unrepeatable
-from interop._gradients.untraced import Prepare, constants_among, stays_inside, untraced_error
-from interop._protocol.gradients import Gradients, Pullback, Unreached
+from interop._core import to
+from interop._gradients.handover import Side, give_back, host_side, is_inexact, place_of_results
+from interop._gradients.handwritten import vjp_by_hand
+from interop._gradients.reruns import repeats, same_sketch, sketch, unrepeatable
+from interop._gradients.run import Call, Function, Run
+from interop._gradients.unreached import constants_among, lost_gradient_error, stays_inside
+from interop._protocol.gradients import Gradients, Pullback, Subset, Unreached
 from interop._trees.walk import path_of
 
 # A function with two possible outcomes would pass this many repeats by chance once in a million times.
@@ -22,163 +23,60 @@ _REPEATS = 20
 _WIDE = "float64", "complex128"
 
 
-def spread(mask: Sequence[bool], items: Sequence[Any]) -> list[Any]:
-    """Undoes itertools.compress, with None in the gaps."""
-    rest = iter(items)
-    return [next(rest) if flag else None for flag in mask]
+def record(run: Run) -> tuple[list[Tensor], "Recording | None"]:
+    """Runs the function. It gives the tensors of the results for the caller, and the recording."""
+    function, callee, side = run.call.function, run.callee, run.side
+    own, pullback = vjp_by_hand(function.vjp, run) if function.vjp else run.vjp()
+    if run.updates and run.lent_from:
+        raise InteropGradientError(
+            f"{function.name} changed a Flax variable among its arguments, which a compiled program cannot "
+            "write back.",
+            "Use interop.functional, or pass the state from nnx.split and return the new one.",
+        )
+    device = place_of_results(run.inputs, side, callee)
+    outputs = [give_back(own, index, callee, side, pullback, None, device) for index in range(len(own))]
+    recording = Recording(run, own, pullback or _refusal(function)) if run.is_recorded else None
+    copies = [to(x, side.name, device=device, copy=True) for x in run.results.constants]
+    return run.results.passed.merge(outputs, copies), recording
 
 
-class Rerunnable(Protocol):
-    caller: Side
-    function: Any
+def _refusal(function: Function) -> Pullback:
+    def refuse(cotangents: Sequence[Tensor]) -> list[Tensor]:
+        raise InteropGradientError(
+            f"{function.name} is written in {function.callee.name}, which does not differentiate.",
+            "Give its gradient as vjp=, write it in a framework that does, or stop the gradient of its "
+            "arguments.",
+        )
 
-    def prepare(self, inputs: Sequence[Tensor], lent_from: str | None) -> tuple[list[Tensor], Any]:
-        """The inputs for the callee, and the function from those to its own dense outputs."""
-
-    def again(self, random: Any) -> AbstractContextManager["Rerunnable"]:
-        """The same call for extra runs, each of which starts from that random state."""
+    return refuse
 
 
 class Recording:
-    """The callee's pull-back, on the caller's tensors. It undoes the forward pass's narrowing and moves."""
+    """The callee's pull-back, and what it takes to undo the forward pass's narrowing and moves.
 
-    __slots__ = (
-        *("call", "callee", "findings", "inputs", "is_spent", "keepsakes", "keeps_numbers", "order"),
-        *("outputs", "own", "pullback", "random", "shapes", "skeleton", "sketch", "stopped", "untraced"),
-    )
+    It does not keep the run, which holds the caller's inputs.
+    """
 
-    def __init__(
-        self, call: Rerunnable, run: Any, pullback: Pullback, inputs: list[Form | None], own: list[Tensor]
-    ) -> None:
-        """`run` is the flat function that gave the callee's `own` outputs. Unwanted `inputs` are None."""
-        self.call, self.callee, self.pullback, self.inputs = call, call.function.callee, pullback, inputs
-        self.outputs, self.shapes = list(map(self.callee.form_of, own)), [y.shape for y in own]
-        self.random, self.keepsakes, self.skeleton = run.random, run.keepsakes, run.skeleton
-        # These hold indices among the function's tensors. `order` has one, or None, for each of the caller's.
-        self.order: Sequence[int | None] = range(len(own) + len(run.foreign))
-        self.own: list[int] = [index for index in range(len(self.order)) if index not in run.foreign]
-        self.stopped, self.untraced = run.stopped, run.untraced
-        self.sketch = sketch(self.callee, own) if getattr(pullback, "is_single_use", False) else None
-        self.is_spent, self.keeps_numbers = False, run.keeps_numbers
-        self.findings: dict[str, Any] = {}  # of the checks on higher derivatives, which every row shares
+    def __init__(self, run: Run, outputs: list[Tensor], pullback: Pullback) -> None:
+        self.call, self.callee, self.pullback, self.wanted = run.call, run.callee, pullback, run.wanted
+        self.random, self.keepsakes, self.keeps_numbers = run.random, run.keepsakes, run.keeps_numbers
+        self.input_forms = list(map(run.side.form_of, run.wanted.pick(run.inputs)))
+        self.output_forms, self.shapes = list(map(run.callee.form_of, outputs)), [y.shape for y in outputs]
+        # Among the tensors of the function's results, the callee's dense `outputs` are its `own`.
+        self.skeleton, self.own, _ = run.results
+        self.stopped, self.doubtful = run.stopped, run.doubtful
+        # For each of the caller's outputs, its index among those tensors, or None for a number.
+        self.order: Sequence[int | None] = range(len(self.own))
+        self.sketch = sketch(run.callee, outputs) if getattr(pullback, "is_single_use", False) else None
+        self.is_spent = False
+        # What the checks on higher derivatives have found, which every row of a Jacobian shares.
+        self.is_unreached = False
+        self.is_consistent: dict[int, bool] = {}  # by order
 
-    @property
-    def wanted(self) -> list[bool]:
-        return [form is not None for form in self.inputs]
-
-    def placed(self, own: Sequence[Any]) -> list[Any]:
-        by_index: dict[int | None, Any] = dict(zip(self.own, own, strict=True))
-        return list(map(by_index.get, self.order))
-
-    def output_forms(self) -> list[Form | None]:
-        return self.placed(self.outputs)
-
-    @contextmanager
-    def again(self, inputs: Sequence[Tensor] | None, lent_from: str | None) -> Iterator[Prepare]:
-        if inputs is None:
-            raise InteropGradientError(
-                f"{self.call.function.name} has to be run again to be sure of its gradient, and the "
-                f"{self.call.caller.name} backend has not kept its arguments.",
-                "Give its gradient as vjp=.",
-            )
-        with self.call.again(self.random) as call:
-
-            def prepare() -> tuple[list[Tensor], Any]:
-                taken, run = call.prepare(inputs[: len(self.inputs)], lent_from)
-                run.keeps_numbers = self.keeps_numbers  # so that its results are numbered as the first's were
-                return taken, run
-
-            yield prepare
-
-    def pull(
-        self, cotangents: Sequence[Tensor], inputs: Sequence[Tensor] | None, lent_from: str | None = None
-    ) -> list[Any]:
-        """A compiled program's tensors are host arrays, `lent_from` its device."""
-        caller, callee, host = self.call.caller, self.callee, lent_from is not None
-        side = host_side() if host else caller
-        self._require_same_width(side)
-        if (
-            caller.gradients
-            and caller.gradients.pads_cotangents
-            and sum(c is not None for c in cotangents) > 1
-        ):
-            # Times an infinite derivative, an unused output's zeros would make a NaN.
-            cotangents = [c if c is not None and _any_nonzero(c) else None for c in cotangents]
-        by_index, seeds = dict(zip(self.order, cotangents, strict=True)), []
-        for index, (dtype, device) in zip(self.own, self.outputs, strict=True):
-            if (seed := by_index.get(index)) is not None:
-                seed = callee.take(side.densified(seed), side.cast_to(dtype, seed), device, copy=host)
-            seeds.append(seed)
-        gradients = self.pull_own(seeds, inputs, lent_from)
-        if self.untraced or type(gradients) is Unreached or None in by_index:
-            used = [c is not None and _any_nonzero(side.densified(c)) for c in cotangents]
-            self.require_traced(used, type(gradients) is Unreached, inputs, lent_from)
-        given: list[Any] = [None] * len(gradients)
-        for index, form in enumerate(self.inputs):
-            if form is not None:
-                gradients[index] = callee.densified(gradients[index])
-                cast, device = callee.cast_to(form[0], gradients[index]), None if host else form[1]
-                given[index] = give_back(gradients, index, callee, side, self.pullback, cast, device)
-        return given
-
-    def pull_own(self, seeds: list[Any], inputs: Sequence[Tensor] | None, lent_from: str | None) -> list[Any]:
-        """On the callee's tensors."""
-        if self.sketch is None or not self.is_spent:
-            self.is_spent = True
-            return self.pullback(seeds)
-        with self.again(inputs, lent_from) as prepare:
-            taken, function = prepare()
-            outputs, pullback = self.require_differentiable().vjp(function, taken, self.wanted)
-            if not (pullback and same_sketch(self.sketch, sketch(self.callee, outputs))):
-                raise unrepeatable(self.call.function.name, "a second backward pass")
-            return pullback(seeds)
-
-    def _require_same_width(self, caller: Side) -> None:
-        for side, forms in ((self.callee, self.outputs), (caller, self.inputs)):
-            for form in forms:
-                if form and form[0] in _WIDE and narrowing_of(form[0], side.loaded):
-                    raise InteropGradientError(
-                        f"{self.call.function.name} ran in {form[0]}, and {side.name} has had its 64-bit "
-                        "types turned off since then.",
-                        "Keep them on until the backward pass is done.",
-                    )
-
-    def require_traced(
-        self, used: Sequence[bool], is_unreached: bool, inputs: Sequence[Tensor] | None, lent_from: str | None
-    ) -> None:
-        """Raises if one of the caller's `used` outputs would lose its gradient."""
-        function, callee = self.call.function, self.callee
-        if None in compress(self.order, used):  # a Python number, which out= has made a tensor
-            raise untraced_error(function.name, "A number in the result", callee)
-        indices = [
-            i for i in compress(self.order, used) if i is not None and (is_unreached or i in self.untraced)
-        ]
-        indices = [i for i in indices if (*self.wanted, i) not in function.constant_results]
-        indices = [i for i in indices if i not in self.stopped]
-        foreign = [index for index in indices if index not in self.own]
-        if not indices or (inputs is None and not foreign):
-            return
-        with self.again(inputs, lent_from) as prepare:
-            known = set(indices).difference(foreign)
-            known = known if known and stays_inside(prepare, self.wanted, callee) else set()
-            doubtful = [index for index in indices if index not in known]
-            constants = constants_among(prepare, self.wanted, doubtful, callee) if doubtful else {}
-        for index in doubtful:
-            if index not in constants:
-                raise untraced_error(function.name, f"result{path_of(self.skeleton, index)}", callee)
-        known.update(index for index, x in constants.items() if x.any())  # zeros may be a closed gate
-        function.constant_results.update((*self.wanted, index) for index in known)
-
-    def require_differentiable(self) -> Gradients:
-        function = self.call.function
-        gradients: Gradients | None = self.callee.gradients
-        if gradients is None or function.vjp:
-            raise InteropModeError(
-                f"{function.name} has first derivatives at most, in reverse mode, since {self.callee.name} "
-                "does not differentiate it.",
-                "For forward mode or second derivatives, write it in a framework that does, without vjp=.",
-            )
-        return gradients
+    def in_callers_order(self, own: Sequence[Any]) -> list[Any]:
+        """Something for each of the caller's outputs, from something for each of the callee's."""
+        merged = self.own.merge(own)
+        return [None if index is None else merged[index] for index in self.order]
 
     def probe(self) -> list[Any]:
         """Fixed, irregular cotangents. Their gradients tell one run of a random function from another."""
@@ -187,37 +85,148 @@ class Recording:
             self.callee.take(random.uniform(0.5, 1.5, tuple(shape)), *form, copy=True)
             if is_inexact(form[0])
             else None
-            for shape, form in zip(self.shapes, self.outputs, strict=True)
+            for shape, form in zip(self.shapes, self.output_forms, strict=True)
         ]
 
-    def on_host(self, gradients: list[Tensor]) -> list[Any]:
-        return [
-            form and host_array(self.callee.densified(g))
-            for g, form in zip(gradients, self.inputs, strict=True)
+    def require_differentiable(self) -> Gradients:
+        function = self.call.function
+        if self.callee.gradients is None or function.vjp:
+            raise InteropModeError(
+                f"{function.name} has first derivatives at most, in reverse mode, since {self.callee.name} "
+                "does not differentiate it.",
+                "For forward mode or second derivatives, write it in a framework that does, without vjp=.",
+            )
+        return self.callee.gradients
+
+    def require_same_width(self, caller: Side) -> None:
+        for side, forms in ((self.callee, self.output_forms), (caller, self.input_forms)):
+            for dtype, _ in forms:
+                if dtype in _WIDE and side.narrowing_of(dtype):
+                    raise InteropGradientError(
+                        f"{self.call.function.name} ran in {dtype}, and {side.name} has had its 64-bit "
+                        "types turned off since then.",
+                        "Keep them on until the backward pass is done.",
+                    )
+
+
+class Playback:
+    """A recording with the tensors that the caller has brought back to it, which begin with its inputs."""
+
+    def __init__(self, recording: Recording, inputs: Sequence[Tensor] | None, lent_from: str | None) -> None:
+        """A compiled program's tensors are host arrays, `lent_from` its device."""
+        self.recording, self.inputs, self.lent_from = recording, inputs, lent_from
+        self.callee, self.side = recording.callee, host_side() if lent_from else recording.call.caller
+
+    @contextmanager
+    def again(self) -> Iterator["Rerun"]:
+        call = self.recording.call
+        if self.inputs is None:
+            raise InteropGradientError(
+                f"{call.function.name} has to be run again to be sure of its gradient, and the "
+                f"{call.caller.name} backend has not kept its arguments.",
+                "Give its gradient as vjp=.",
+            )
+        with call.again(self.recording.random) as repeated:
+            yield Rerun(self, repeated, self.inputs)
+
+    def pull(self, cotangents: Sequence[Tensor]) -> list[Any]:
+        """The caller's gradient for each of its inputs, or None."""
+        recording, callee, side, is_lent = self.recording, self.callee, self.side, bool(self.lent_from)
+        recording.require_same_width(side)
+        caller = recording.call.caller.gradients
+        if caller and caller.pads_cotangents and sum(Subset.present(cotangents)) > 1:
+            # Times an infinite derivative, an unused output's zeros would make a NaN.
+            cotangents = self._nonzero(cotangents).map(lambda c: c, cotangents)
+        by_index = dict(zip(recording.order, cotangents, strict=True))
+        given = recording.own.pick(map(by_index.get, range(len(recording.own))))
+        seeds = [
+            c if c is None else callee.take(side.densified(c), side.cast_to(dtype, c), place, copy=is_lent)
+            for c, (dtype, place) in zip(given, recording.output_forms, strict=True)
         ]
+        gradients, found = self.pull_own(seeds), []
+        if recording.doubtful or type(gradients) is Unreached or None in by_index:
+            self.require_reached(self._nonzero(cotangents), type(gradients) is Unreached)
+        for index, (dtype, place) in enumerate(recording.input_forms):
+            gradients[index] = callee.densified(gradients[index])
+            cast, place = callee.cast_to(dtype, gradients[index]), None if is_lent else place
+            found.append(give_back(gradients, index, callee, side, recording.pullback, cast, place))
+        return recording.wanted.merge(found)
 
-    def probed(self, inputs: Sequence[Tensor], lent_from: str | None) -> list[Any]:
-        """The probe's gradients. It notes whether the framework found any path."""
-        gradients = self.pull_own(self.probe(), inputs, lent_from)
-        self.findings["is unreached"] = type(gradients) is Unreached
-        return self.on_host(gradients)
+    def _nonzero(self, cotangents: Sequence[Tensor]) -> Subset:
+        arrays = Subset.present(cotangents).map(self.side.values_of, cotangents)
+        return Subset([bool(x is not None and x.size and (x.flat[0] or x.any())) for x in arrays])
 
-    def require_repeat(
-        self, probed: list[Array], wanted: Sequence[bool], inputs: Sequence[Tensor], lent_from: str | None
-    ) -> None:
-        """`probed` came from a new run, which has to be the same function as the recorded one."""
-        expected = self.probed(inputs, lent_from)
-        if all(map(repeats, compress(expected, wanted), probed)):
+    def pull_own(self, seeds: list[Any]) -> list[Tensor]:
+        """From the callee's cotangents to its gradients for the wanted inputs."""
+        recording = self.recording
+        if recording.sketch is None or not recording.is_spent:
+            recording.is_spent = True
+            return recording.pullback(seeds)
+        with self.again() as rerun:
+            outputs, pullback = rerun.start().vjp()
+            if not (pullback and same_sketch(recording.sketch, sketch(self.callee, outputs))):
+                raise unrepeatable(recording.call.function.name, "a second backward pass")
+            return pullback(seeds)
+
+    def probed(self) -> list[Array]:
+        """The probe's gradients for the wanted inputs. It notes whether the framework found any path."""
+        gradients = self.pull_own(self.recording.probe())
+        self.recording.is_unreached = type(gradients) is Unreached
+        return list(map(self.callee.values_of, gradients))
+
+    def require_reached(self, used: Subset, is_unreached: bool) -> None:
+        """Raises if one of the caller's `used` outputs would lose its gradient."""
+        recording, function = self.recording, self.recording.call.function
+        indices = used.pick(recording.order)
+        if None in indices:  # a Python number, which out= has made a tensor
+            raise lost_gradient_error(function, "A number in the result")
+        suspects = [
+            index
+            for index in indices
+            if index is not None
+            and (is_unreached or index in recording.doubtful)
+            and index not in recording.stopped
+            and (recording.wanted, index) not in function.constant_results
+        ]
+        known = {index for index in suspects if recording.own[index]}
+        if not suspects or (self.inputs is None and known.issuperset(suspects)):
+            return
+        with self.again() as rerun:
+            known = known if known and stays_inside(rerun.start()) else set()
+            suspects = [index for index in suspects if index not in known]
+            constants = constants_among(rerun.start, suspects) if suspects else {}
+        for index in suspects:
+            if index not in constants:
+                raise lost_gradient_error(function, f"result{path_of(recording.skeleton, index)}")
+        known.update(index for index, x in constants.items() if x.any())  # zeros may be a closed gate
+        function.constant_results.update((recording.wanted, index) for index in known)
+
+    def require_repeat(self, probed: list[Array], among: Subset) -> None:
+        """A new run has `probed` some of the inputs. It has to be the same function as the recorded one."""
+        recording, expected = self.recording, self.probed()
+        if all(map(repeats, among.pick(recording.wanted.merge(expected)), probed)):
             return
         # Nested differentiation rounds differently, which shows where gradients cancel. Plain runs do not.
-        with self.again(inputs, lent_from) as prepare:
+        with self.again() as rerun:
             for _ in range(_REPEATS):
-                taken, function = prepare()
-                _, pullback = self.require_differentiable().vjp(function, taken, self.wanted)
-                if not (pullback and all(map(repeats, expected, self.on_host(pullback(self.probe()))))):
-                    raise unrepeatable(self.call.function.name, "a higher or forward-mode derivative")
+                _, pullback = rerun.start().vjp()
+                found = pullback and map(self.callee.values_of, pullback(recording.probe()))
+                if not (found and all(map(repeats, expected, found))):
+                    raise unrepeatable(recording.call.function.name, "a higher or forward-mode derivative")
 
 
-def _any_nonzero(x: Tensor) -> bool:
-    values = host_array(x)
-    return bool(values.size and (values.flat[0] or values.any()))
+@dataclass
+class Rerun:
+    """A playback while its function may be run again."""
+
+    playback: Playback
+    call: Call
+    inputs: Sequence[Tensor]
+    latest: Run | None = None  # held, since its clean-ups have to wait for its backward pass
+
+    def start(self) -> Run:
+        recording = self.playback.recording
+        run = Run(self.call, self.inputs[: len(recording.wanted)], recording.wanted, self.playback.lent_from)
+        run.keeps_numbers = recording.keeps_numbers  # so that its results are numbered as the first's were
+        self.latest = run
+        return run

@@ -11,13 +11,14 @@ from interop._base.aliases import Array, Tensor, Tree
 from interop._base.dtypes import NARROWER, read_dtype, to_numpy
 from interop._base.errors import InteropTypeError, InteropValueError, type_name
 from interop._base.spec import Spec
-from interop._convert.narrowing import narrowing_of
 from interop._convert.sources import tensor_source
-from interop._gradients.derivatives import Derivatives
-from interop._gradients.handover import Side, host_side
+from interop._gradients.derivatives import NO_TICKET, Derivatives, StagedOperation
+from interop._gradients.handover import Side
 from interop._gradients.pending import Pending
-from interop._gradients.recording import Recording
-from interop._gradients.repeats import repeats, unrepeatable
+from interop._gradients.recording import Playback, Recording, record
+from interop._gradients.reruns import repeats, unrepeatable
+from interop._gradients.run import Call, Run
+from interop._protocol.gradients import Subset
 from interop._trees.walk import Slot, flatten, take_leaves
 
 _OUT_FORMS = "It takes an interop.Spec for each tensor, such as Spec(dtype='float32', shape=(2, 3))."
@@ -45,7 +46,7 @@ class Declared:
                 f"out= holds {given}. A traced result is dense, and its extents are whole numbers or -1."
             )
         # Asked now, since a callback's thread may have other settings.
-        self.narrowings = {wide: found for wide in NARROWER if (found := narrowing_of(wide, caller.loaded))}
+        self.narrowings = {wide: found for wide in NARROWER if (found := caller.narrowing_of(wide))}
         dtype = read_dtype(given.dtype)
         dtype = NARROWER[dtype] if dtype in self.narrowings else dtype
         self.spec = replace(given, dtype=dtype, shape=tuple(map(int, given.shape)))
@@ -70,79 +71,61 @@ class Declared:
         return value if wide == dtype else None
 
 
-class StagedCall:
+class StagedCall(StagedOperation):
     """The forward callback keeps its pull-back for the backward one, so the function runs once."""
 
-    def __init__(self, call: Any, count: int, skeleton: Tree, declared: list[Declared]) -> None:
-        """The Call has `count` inputs."""
+    def __init__(self, call: Call, count: int, skeleton: Tree, declared: list[Declared]) -> None:
+        """The call has `count` inputs."""
         self._call, self._name, self._count, self._declared = call, call.function.name, count, declared
-        self.skeleton, self.traced = skeleton, None
+        self.skeleton = skeleton
         self.must_repeat = False  # a checkpoint may run the program again, where we cannot see it
         self._expected = dict(flatten(skeleton, with_paths=True))
         self._pending: Pending[Recording] = Pending()
-        self._wanted = [False] * count  # by any pass so far
+        self._wanted = Subset([False] * count)  # by any pass so far
         self.specs = [result.spec for result in declared]
-        self.expect = self._pending.reserve
+
+    def expect(self, count: int) -> None:
+        self._pending.reserve(count)
 
     @property
     def derivatives(self) -> Derivatives:
         return Derivatives(self._call.caller, self._recall, self._count + len(self.specs) + 1)
 
-    def forward(
-        self,
-        inputs: Sequence[Tensor],
-        wanted: Sequence[bool],
-        device: str = "cpu",
-        batch: tuple[int, ...] = (),
-    ) -> list[Any]:
-        outputs, recording = self._pass(self._call, inputs, wanted, device, batch)
+    def run(
+        self, inputs: Sequence[Array], wanted: Subset, device: str, batch: tuple[int, ...]
+    ) -> tuple[list[Array], int]:
+        outputs, recording = self._pass(Run(self._call, inputs, wanted, device), batch)
         if recording is None:
-            return [*outputs, np.full(batch, -1, np.int32)]
-        self._wanted = list(map(max, self._wanted, wanted))
+            return outputs, NO_TICKET
+        self._wanted |= wanted
         if self.must_repeat:
             with self._call.again(None) as call:
-                if not all(map(repeats, outputs, self._pass(call, inputs, wanted, device, batch)[0])):
+                if not all(map(repeats, outputs, self._pass(Run(call, inputs, wanted, device), batch)[0])):
                     alternative = "Or call it from the checkpoint directly, with no graph or loop between."
                     raise unrepeatable(self._name, "an activation checkpoint", alternative)
-        return [*outputs, np.full(batch, self._pending.keep(recording, recording.random), np.int32)]
+        return outputs, self._pending.keep(recording, recording.random)
 
-    def backward(
-        self,
-        residuals: Sequence[Tensor],
-        cotangents: Sequence[Tensor],
-        wanted: Sequence[bool],
-        device: str = "cpu",
-    ) -> list[Any]:
-        return self._recall(residuals, device, wanted).pull(cotangents, residuals, device)
-
-    def _recall(
-        self, residuals: Sequence[Tensor], device: str | None, wanted: Sequence[bool] = ()
-    ) -> Recording:
+    def _recall(self, residuals: Sequence[Tensor], device: str | None) -> Recording:
         ticket = np.asarray(residuals[-1])
         if recording := self._pending.claim(int(ticket.flat[0])):
             return recording
         inputs, outputs = [np.asarray(x) for x in residuals[: self._count]], residuals[self._count : -1]
-        wanted = wanted or (
-            self._wanted if any(self._wanted) else [x.dtype.kind not in "biu" for x in inputs]
-        )
+        wanted = self._wanted if any(self._wanted) else Subset([x.dtype.kind not in "biu" for x in inputs])
         device, random = device or "cpu", self._pending.note_of(int(ticket.flat[0]))
         # Twice, since a random function can give the same outputs by chance: the sum of a mask, say.
         with self._call.again(random) as call:
-            (found, first), (_, second) = (
-                self._pass(call, inputs, wanted, device, ticket.shape) for _ in range(2)
-            )
-        if not (first and second) or not all(
-            map(repeats, [*outputs, *first.probed(inputs, device)], [*found, *second.probed(inputs, device)])
-        ):
-            self._pending.reserve_recent()
-            raise unrepeatable(self._name, "its backward pass")
-        return first
+            found, first = self._pass(Run(call, inputs, wanted, device), ticket.shape)
+            _, second = self._pass(Run(call, inputs, wanted, device), ticket.shape)
+        if first and second:
+            before, after = (Playback(recording, inputs, device).probed() for recording in (first, second))
+            if all(map(repeats, [*outputs, *before], [*found, *after])):
+                return first
+        self._pending.reserve_recent()
+        raise unrepeatable(self._name, "its backward pass")
 
-    def _pass(
-        self, call: Any, inputs: Sequence[Tensor], wanted: Sequence[bool], device: str, batch: tuple[int, ...]
-    ) -> tuple[list[Tensor], Recording | None]:
-        skeleton, tensors, recording = call.run(inputs, wanted, host_side(), lent_from=device)
-        found = dict(flatten(skeleton, with_paths=True))
+    def _pass(self, run: Run, batch: tuple[int, ...]) -> tuple[list[Array], Recording | None]:
+        tensors, recording = record(run)
+        found = dict(flatten(run.results.skeleton, with_paths=True))
         if found.keys() != self._expected.keys():
             raise self._mismatch(f"returned {_listed(found)}", _listed(self._expected))
         outputs: list[Tensor] = []

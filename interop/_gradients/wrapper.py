@@ -18,19 +18,18 @@ from interop._base.errors import (
     warn,
 )
 from interop._convert.arguments import example_in, target_name
-from interop._core import to
-from interop._gradients.arguments import Arguments
-from interop._gradients.call import Call, Function
-from interop._gradients.flax import variables_in
-from interop._gradients.keras import open_layer
-from interop._gradients.objects import open_objects
+from interop._gradients.inputs import Arguments, variables_in
+from interop._gradients.module_objects import open_objects
+from interop._gradients.run import Call, Function
+from interop._gradients.wrapped_call import WrappedCall
+from interop._integrations import flax, keras
+from interop._protocol.gradients import Subset
 from interop._protocol.modules import Module
-from interop._protocol.registry import backend_of, entry_named, imported_adapters
+from interop._protocol.registry import entry_named, imported_adapters
 from interop._protocol.shields import Shielded
 from interop._trees.walk import fill
 
-AnyFunction = Callable[..., Any]
-Vjp = Callable[[Any, Any, Any], Any] | None
+ByHand = Callable[[Any, Any, Any], Any] | None
 Vmap = Literal["rows", "batched"]
 P = ParamSpec("P")
 
@@ -45,24 +44,24 @@ def _call(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
             copied_args = [x if variables_in(x) else copy for x, copy in zip(args, copied_args, strict=True)]
             copied_kwargs |= {name: x for name, x in kwargs.items() if variables_in(x)}
         return function.fn(*copied_args, **copied_kwargs)
-    inputs, constants, sparse = arguments.split(callee)
-    call = Call(function, caller, arguments.skeleton, constants, sparse)
+    inputs, outline = arguments.split(callee)
+    op = WrappedCall(Call(function, caller, outline))
     try:
         if caller.gradients:
-            outputs = caller.gradients.custom_op(call, inputs)
-            if call.stopped and (objects := caller.gradients.module_objects):
-                outputs = [objects.detached(y) if i in call.stopped else y for i, y in enumerate(outputs)]
+            outputs = caller.gradients.custom_op(op, inputs)
+            if op.stopped and (objects := caller.gradients.module_objects):
+                outputs = [objects.detached(y) if i in op.stopped else y for i, y in enumerate(outputs)]
         else:
-            outputs, _ = call.forward(inputs, [False] * len(inputs))
+            outputs, _ = op.forward(inputs, Subset.none_of(inputs))
             outputs = caller.loaded.own_calls.guarded(outputs, inputs, _no_gradient(function, caller.name))
     except InteropError as error:
         error.remedy = error.plain_remedy or error.remedy
         raise
-    if call.updates:
+    if op.updates:
         variables = variables_in((args, kwargs))
-        for index, value in call.updates.items():
-            variables[index].set_value(value if backend_of(value) == "jax" else to(value, "jax"))
-    return fill(call.results, outputs)
+        for index, value in op.updates.items():
+            flax.assign(variables[index], value)
+    return fill(op.skeleton, outputs)
 
 
 def _no_gradient(function: Function, caller: str) -> InteropError:
@@ -77,18 +76,18 @@ _shielded_call = Shielded(_call)
 
 @overload
 def wrap(
-    fn: str | ModuleType, *, out: Any = None, vjp: Vjp = None, vmap: Vmap = "rows"
+    fn: str | ModuleType, *, out: Any = None, vjp: ByHand = None, vmap: Vmap = "rows"
 ) -> Callable[[Callable[P, Any]], Callable[P, Any]]: ...
 @overload
 def wrap(
-    *, backend: object, out: Any = None, vjp: Vjp = None, vmap: Vmap = "rows"
+    *, backend: object, out: Any = None, vjp: ByHand = None, vmap: Vmap = "rows"
 ) -> Callable[[Callable[P, Any]], Callable[P, Any]]: ...
 @overload
 def wrap(
-    fn: Callable[P, Any], backend: object, *, out: Any = None, vjp: Vjp = None, vmap: Vmap = "rows"
+    fn: Callable[P, Any], backend: object, *, out: Any = None, vjp: ByHand = None, vmap: Vmap = "rows"
 ) -> Callable[P, Any]: ...
 def wrap(
-    fn: Any = None, backend: Any = None, *, out: Any = None, vjp: Vjp = None, vmap: Vmap = "rows"
+    fn: Any = None, backend: Any = None, *, out: Any = None, vjp: ByHand = None, vmap: Vmap = "rows"
 ) -> Any:
     """Makes a function of one framework callable, and differentiable, from any other.
 
@@ -136,8 +135,10 @@ def wrap(
     if vmap not in ("rows", "batched"):
         raise InteropValueError(f"vmap={vmap!r} is not understood.", 'Use "rows" or "batched".')
 
-    def decorate(fn: Any) -> AnyFunction:
-        if (opened := module_in(_owner_of(_require_callable(fn)))) and opened[1].params:
+    def decorate(fn: Any) -> Callable[..., Any]:
+        if not callable(fn):
+            raise InteropTypeError(f"wrap decorates a function, but was given a {type_name(fn)}.")
+        if (opened := module_in(_owner_of(fn))) and opened[1].params:
             warn(
                 f"The weights of this {type_name(_owner_of(fn))} get no gradient from another framework, "
                 "since they are not arguments. To train them, use interop.functional.",
@@ -152,7 +153,7 @@ def module_in(x: Any) -> tuple[str, Module] | None:
     """The backend and the parts of a module, or None for anything else."""
     if inspect.isroutine(x):
         return None
-    if layer := open_layer(x):  # first, since on torch it is a torch module too
+    if layer := keras.open_layer(x):  # first, since on torch it is a torch module too
         return layer
     for adapter in imported_adapters():
         if (gradients := adapter.gradients()) and (module := gradients.open_module(x)):
@@ -167,13 +168,6 @@ def _owner_of(fn: Any) -> Any:
     while isinstance(fn, MethodType | functools.partial):
         fn = fn.__self__ if isinstance(fn, MethodType) else fn.func
     return fn
-
-
-def _require_callable(fn: Any) -> AnyFunction:
-    if not callable(fn):
-        raise InteropTypeError(f"wrap decorates a function, but was given a {type_name(fn)}.")
-    checked: AnyFunction = fn
-    return checked
 
 
 class _Wrapped:

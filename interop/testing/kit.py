@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from interop._protocol.gradients import vjp_of
 from interop._protocol.registry import backend_named
 from interop.backend import Backend, Buffer, Capabilities
 from interop.testing.operations import Operations, reading, writing
@@ -137,7 +138,7 @@ class Kit:
         """
         gradients = self.backend.gradients()
         assert gradients is not None
-        outputs, pullback = gradients.vjp(lambda xs: list(fn(*xs)), inputs, [True] * len(inputs))
+        outputs, pullback = vjp_of(gradients)(lambda xs: list(fn(*xs)), inputs)
         assert pullback is not None
         return outputs, pullback(seeds)
 

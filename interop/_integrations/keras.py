@@ -7,8 +7,8 @@ from functools import cache
 from typing import Any
 
 from interop._base.errors import InteropGradientError
+from interop._base.object_copies import ObjectCopier, near
 from interop._core import to
-from interop._gradients.twins import Twins, near
 from interop._protocol.modules import Module
 
 # The functions behind keras.remat that run a block again after the scope below has ended.
@@ -70,10 +70,11 @@ def _without_remat(layer: Any, keras: Any) -> Any:
     def is_shared(x: Any) -> bool:
         return isinstance(x, keras.KerasTensor)  # a graph finds these by their identity
 
-    return Twins(is_part, lambda x, name: x, shared | modes, is_shared).of(layer)
+    return ObjectCopier(is_part, lambda x, name: x, shared | modes, is_shared).of(layer)
 
 
 def open_layer(layer: Any) -> tuple[str, Module] | None:
+    """The backend and the parts of a layer, or None for anything else."""
     if not _is_layer(layer):
         return None
     keras = sys.modules["keras"]

@@ -1,27 +1,42 @@
 """Finds the tensors among a call's arguments, and from them the calling framework."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from interop._base.aliases import Tensor, Tree
 from interop._base.errors import InteropTypeError
 from interop._base.spec import Spec
 from interop._convert.external import EXTERNAL
 from interop._convert.sources import describe, source_of, tensor_source
 from interop._core import LoadedBackend
-from interop._gradients.handover import Side, host_side, side_of
-from interop._gradients.hidden import check_hidden
+from interop._gradients.handover import Side, check_hidden, host_side, side_of
+from interop._integrations import flax
+from interop._protocol.gradients import Subset
 from interop._protocol.registry import backend_of_type
 from interop._trees.containers import PLAIN_TYPES
-from interop._trees.walk import fill, path_of, take_leaves
+from interop._trees.walk import SparingWalk, fill, path_of, take_leaves
+
+
+class Outline(NamedTuple):
+    """A call's arguments or results, without the dense tensors that the frameworks pass to each other."""
+
+    skeleton: Tree  # with a Slot for every tensor
+    passed: Subset  # of the Slots
+    constants: list[Any]  # for the other Slots
+
+    def leaves(self, tensors: Sequence[Any]) -> list[Any]:
+        return self.passed.merge(tensors, self.constants)
+
+    def fill(self, tensors: Sequence[Any]) -> Tree:
+        return fill(self.skeleton, self.leaves(tensors))
 
 
 class TracedSparse(NamedTuple):
     """A sparse argument that has no values yet, and so travels as its arrays."""
 
-    slot: int
-    arrays: int
+    arrays: slice  # among the inputs, where they follow the dense arguments
     rebuild: Callable[..., Any]
     spec: Spec
 
@@ -68,25 +83,22 @@ class Arguments:
         path = path_of(self.skeleton, index)
         return ("args" if path.startswith("[0]") else "kwargs") + path[len("[0]") :]
 
-    def split(self, callee: Side) -> tuple[list[Any], dict[int, Any], list[TracedSparse]]:
-        """The caller's dense tensors, by index the constants, and the sparse ones that are traced."""
-        caller, inputs, constants, sparse = self.caller, [], {}, []
-        arrays: list[Any] = []
-        for index, x in enumerate(self.tensors):
-            is_callers = self.backends[index] is caller.loaded
-            if is_callers and caller.is_dense(x):
-                inputs.append(x)
-            elif (
-                is_callers
-                and caller.gradients
-                and (traced := caller.gradients.traced_sparse(x, self._sparse_error(index)))
-            ):
-                sparse.append(TracedSparse(index, len(traced[0]), traced[1], describe(x, caller.loaded)))
-                arrays += traced[0]
+    def split(self, callee: Side) -> tuple[list[Tensor], Outline]:
+        """The inputs of the caller's operation, and what is left without them."""
+        caller, constants = self.caller, []
+        pairs = zip(self.tensors, self.backends, strict=True)
+        passed = Subset([loaded is caller.loaded and caller.is_dense(x) for x, loaded in pairs])
+        inputs = passed.pick(self.tensors)
+        for index, x in passed.drop(enumerate(self.tensors)):
+            gradients = caller.gradients if self.backends[index] is caller.loaded else None
+            if gradients and (traced := gradients.traced_sparse(x, self._sparse_error(index))):
+                arrays = slice(len(inputs), len(inputs) + len(traced[0]))
+                constants.append(TracedSparse(arrays, traced[1], describe(x, caller.loaded)))
+                inputs += traced[0]
             else:
                 self._require_constant(index, callee)
-                constants[index] = x
-        return inputs + arrays, constants, sparse
+                constants.append(x)
+        return inputs, Outline(self.skeleton, passed, constants)
 
     def _sparse_error(self, index: int) -> InteropTypeError:
         return InteropTypeError(
@@ -121,3 +133,27 @@ def _unbox(leaf: Any) -> tuple[Any, LoadedBackend]:
     value = getattr(leaf, "value", None)
     loaded = backend_of_type(type(value))
     return (value, loaded) if loaded and side_of(loaded).gradients else (leaf, EXTERNAL)
+
+
+class _VariableSearch(SparingWalk):
+    def __init__(self, variable_type: type) -> None:
+        self.variable_type, self.found = variable_type, list[Any]()
+
+    def children(self, node: Any) -> dict[Any, Any] | None:
+        return None if isinstance(node, self.variable_type) else super().children(node)
+
+    def leaf(self, node: Any) -> None:
+        if isinstance(node, self.variable_type):
+            self.found.append(node)
+
+    def rebuild(self, node: Any, items: dict[Any, Any]) -> None:
+        """Nothing is made."""
+
+
+def variables_in(tree: Tree) -> list[Any]:
+    """Flax's. The function gets copies of them, so what it assigns has to be written back."""
+    if not (variable_type := flax.variable_type()):
+        return []
+    search = _VariableSearch(variable_type)
+    search.run(tree, opens_builtins=True)
+    return search.found

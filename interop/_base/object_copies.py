@@ -13,15 +13,14 @@ from functools import partial
 from types import CellType, FunctionType, MethodType
 from typing import Any, NamedTuple
 
-from interop._trees.containers import PLAIN_TYPES
-
+_ATOMS = frozenset({str, bytes, bool, int, float, complex, type(None)})  # which lead nowhere
 _LOOKED_AT = 500  # objects, in the search from each one that no part owns
 _COLLECTIONS = (dict, list, tuple, set, deque)
-MISSING = object()
+_MISSING = object()
 
 
 class Change(NamedTuple):
-    """`holder[key]` is no longer what it was when the twin was made."""
+    """`holder[key]` is no longer what it was when the copy was made."""
 
     name: str  # the class and the attribute that lead to it
     holder: Any
@@ -82,7 +81,7 @@ def near(root: Any, is_wanted: Callable[[Any], bool], barren: set[int] | None = 
             yield node
             continue
         for child in _references(node):
-            is_new = type(child) not in PLAIN_TYPES and id(child) not in seen
+            is_new = type(child) not in _ATOMS and id(child) not in seen
             if is_new and len(seen) < _LOOKED_AT and not (barren and id(child) in barren):
                 seen.add(id(child))
                 queue.append(child)
@@ -90,7 +89,7 @@ def near(root: Any, is_wanted: Callable[[Any], bool], barren: set[int] | None = 
         barren.update(seen if len(seen) < _LOOKED_AT else [id(root)])
 
 
-class Twins:
+class ObjectCopier:
     """Copies each part, the collections that it holds, and whatever else leads to a part or a replacement."""
 
     def __init__(
@@ -100,7 +99,7 @@ class Twins:
         replacements: dict[int, Any],
         is_shared: Callable[[Any], bool] | None = None,
     ) -> None:
-        """`own` gets any other object that a part holds, and its name. It gives the one for the twin."""
+        """`own` gets any other object that a part holds, and its name. It gives the one for the copy."""
         self._is_part, self._own, self._replaced = is_part, own, set(replacements)
         self._is_shared = is_shared
         self._made, self._barren = dict(replacements), set[int]()
@@ -109,10 +108,10 @@ class Twins:
         self._parts: list[Any] = []
 
     def of(self, root: Any) -> Any:
-        twin = self._copy(root, "")
+        copy = self._copy(root, "")
         while self._unfilled:
             self._unfilled.pop()()
-        return twin
+        return copy
 
     def changes(self) -> Iterator[Change]:
         for name, holder, first in self._filled:
@@ -120,49 +119,52 @@ class Twins:
                 continue
             old, new = (x if isinstance(x, dict) else dict(enumerate(x)) for x in (first, holder))
             for key in old.keys() | new.keys():
-                if (before := old.get(key, MISSING)) is not (after := new.get(key, MISSING)):
+                if (before := old.get(key, _MISSING)) is not (after := new.get(key, _MISSING)):
                     yield Change(f"{name}{key}" if name.endswith(".") else name, holder, key, before, after)
 
     def dissolve(self) -> None:
-        """A twin that holds its own output is in a cycle through the graph, which Python cannot collect."""
+        """A copy that holds its own output is in a cycle through the graph, which Python cannot collect."""
         for part in self._parts:
             vars(part).clear()
 
     def _is_wanted(self, node: Any) -> bool:
         return id(node) in self._replaced or self._is_part(node)
 
+    def _leads_to_wanted(self, node: Any) -> bool:
+        return any(True for _ in near(node, self._is_wanted, self._barren))
+
     def _copy(self, node: Any, owner: str) -> Any:
         """`owner` names the part's attribute that holds it, and is empty if there is none."""
-        if type(node) in PLAIN_TYPES:
+        if type(node) in _ATOMS:
             return node
-        twin = self._made.get(id(node), MISSING)
-        if twin is not MISSING:
-            return twin
+        copy = self._made.get(id(node), _MISSING)
+        if copy is not _MISSING:
+            return copy
         if self._is_shared and self._is_shared(node):
             return node
         if self._is_part(node):
-            twin = self._object(node, is_part=True)
+            copy = self._object(node, is_part=True)
         elif owner and isinstance(node, _COLLECTIONS):
-            twin = self._collection(node, owner)
-        elif id(node) in self._barren or next(near(node, self._is_wanted, self._barren), MISSING) is MISSING:
-            twin = self._own(node, owner) if owner else node
+            copy = self._collection(node, owner)
+        elif id(node) in self._barren or not self._leads_to_wanted(node):
+            copy = self._own(node, owner) if owner else node
         else:
-            twin = self._link(node)
-        if twin is not node:
-            self._made[id(node)] = twin
-        return twin
+            copy = self._link(node)
+        if copy is not node:
+            self._made[id(node)] = copy
+        return copy
 
     def _object(self, node: Any, is_part: bool) -> Any:
-        twin, name = object.__new__(type(node)), f"{type(node).__name__}."
+        copy, name = object.__new__(type(node)), f"{type(node).__name__}."
 
         def fill() -> None:
             found = {k: self._copy(v, name + k if is_part else "") for k, v in list(vars(node).items())}
-            vars(twin).update(found)
-            self._filled.append((name, vars(twin), found))
+            vars(copy).update(found)
+            self._filled.append((name, vars(copy), found))
 
         self._unfilled.append(fill)
-        self._parts += [twin] if is_part else []
-        return twin
+        self._parts += [copy] if is_part else []
+        return copy
 
     def _collection(self, node: Any, owner: str) -> Any:
         base: Any = next(b for b in (OrderedDict, defaultdict, *_COLLECTIONS) if isinstance(node, b))
@@ -170,30 +172,30 @@ class Twins:
         if base is tuple:
             items = [self._copy(item, owner) for item in node]
             return node if all(map(operator.is_, items, node)) else tuple.__new__(cls, items)
-        twin = base.__new__(cls)
-        if cls is not base and hasattr(twin, "__dict__"):
-            vars(twin).update(vars(node))
+        copy = base.__new__(cls)
+        if cls is not base and hasattr(copy, "__dict__"):
+            vars(copy).update(vars(node))
         if base is defaultdict:
-            twin.default_factory = node.default_factory
+            copy.default_factory = node.default_factory
         elif base is deque:
-            deque.__init__(twin, (), node.maxlen)
+            deque.__init__(copy, (), node.maxlen)
 
         def fill() -> None:
             found: Any
             if isinstance(node, dict):
                 found = {self._copy(k, ""): self._copy(v, owner) for k, v in list(node.items())}
                 for key, item in found.items():
-                    base.__setitem__(twin, key, item)
+                    base.__setitem__(copy, key, item)
             else:
                 found = [self._copy(item, owner) for item in list(node)]
-                (set.update if base is set else base.extend)(twin, found)
-            self._filled.append((owner or cls.__name__, twin, found if base is not set else list(twin)))
+                (set.update if base is set else base.extend)(copy, found)
+            self._filled.append((owner or cls.__name__, copy, found if base is not set else list(copy)))
 
         if node:
             self._unfilled.append(fill)
         else:
-            self._filled.append((owner, twin, ()))
-        return twin
+            self._filled.append((owner, copy, ()))
+        return copy
 
     def _link(self, node: Any) -> Any:
         """A copy of something that no part owns, and that leads to one."""
@@ -214,18 +216,16 @@ class Twins:
 
     def _function(self, node: FunctionType) -> FunctionType:
         named = _globals_of(node)
-        moved = [
-            name for name, x in named.items() if any(True for _ in near(x, self._is_wanted, self._barren))
-        ]
+        moved = [name for name, x in named.items() if self._leads_to_wanted(x)]
         scope = dict(node.__globals__) if moved else node.__globals__
         cells = tuple(self._copy(cell, "") for cell in node.__closure__ or ())
-        twin = FunctionType(node.__code__, scope, node.__name__, None, cells)
+        copy = FunctionType(node.__code__, scope, node.__name__, None, cells)
 
         def fill() -> None:
             scope.update({name: self._copy(named[name], "") for name in moved})
-            twin.__defaults__ = self._copy(node.__defaults__, "")
-            twin.__kwdefaults__ = self._copy(node.__kwdefaults__, "")
-            vars(twin).update(vars(node))
+            copy.__defaults__ = self._copy(node.__defaults__, "")
+            copy.__kwdefaults__ = self._copy(node.__kwdefaults__, "")
+            vars(copy).update(vars(node))
 
         self._unfilled.append(fill)
-        return twin
+        return copy

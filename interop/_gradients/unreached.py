@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable, Collection, Sequence
+from functools import partial
 from types import FrameType
 from typing import Any
 
@@ -9,19 +10,17 @@ import numpy as np
 
 from interop._base.aliases import Array, Tensor
 from interop._base.errors import InteropError, InteropGradientError
-from interop._convert.exports import host_array
 from interop._core import to
-from interop._gradients.handover import Side, is_inexact
+from interop._gradients.handover import is_inexact
+from interop._gradients.run import Function, Run
 
 _NUDGE = 2.0**-5  # which bfloat16 can still tell from nothing
-# It gives the callee's inputs, and the function from those to its own dense outputs.
-Prepare = Callable[[], tuple[list[Tensor], Any]]
 
 
-def untraced_error(name: str, result: str, callee: Side) -> InteropError:
+def lost_gradient_error(function: Function, result: str) -> InteropError:
     return InteropGradientError(
-        f"{result} of {name} may depend on the arguments, but {callee.name} has no gradient for it. It was "
-        "computed outside that framework, or by an operation that has no derivative.",
+        f"{result} of {function.name} may depend on the arguments, but {function.backend} has no gradient "
+        "for it. It was computed outside that framework, or by an operation that has no derivative.",
         "Give the gradient as vjp=. If there should be none, stop the gradient of that result in the caller.",
     )
 
@@ -36,12 +35,11 @@ def _may_convert(frame: FrameType) -> bool:
     return any(x is to or (x is package and "to" in frame.f_code.co_names) for x in named)
 
 
-def stays_inside(prepare: Prepare, wanted: Sequence[bool], callee: Side) -> bool:
+def stays_inside(run: Run) -> bool:
     """Whether no value leaves the framework, so that it has stopped any gradient on purpose."""
-    gradients, reads = callee.gradients, []
+    callee, gradients, reads = run.callee, run.callee.gradients, []
     if gradients is None:
         return False
-    inputs, flat = prepare()
 
     def watch(frame: FrameType, event: str, called: Any) -> None:
         if event == "c_call" and called.__name__ in gradients.reading_methods:
@@ -54,38 +52,35 @@ def stays_inside(prepare: Prepare, wanted: Sequence[bool], callee: Side) -> bool
         profiler = sys.getprofile()
         sys.setprofile(watch)
         try:
-            return flat(tensors)  # type: ignore[no-any-return]
+            return run(tensors)
         finally:
             sys.setprofile(profiler if callable(profiler) else None)
             getattr(profiler, "enable", lambda: None)()  # cProfile's is not a function
 
-    fn = watched if gradients.reading_methods else flat
-    return gradients.stops_on_purpose(fn, inputs, wanted) and not any(reads)
+    fn, inputs = watched if gradients.reading_methods else run, list(map(run.take, run.inputs))
+    return gradients.stops_on_purpose(fn, inputs, run.wanted) and not any(reads)
 
 
-def _nudged(x: Tensor, callee: Side, random: np.random.Generator) -> Tensor:
-    values = host_array(x)
+def _nudged(run: Run, random: np.random.Generator, x: Tensor) -> Tensor:
+    values = run.callee.values_of(x := run.take(x))
     step = random.uniform(0.5, 1, values.shape) * _NUDGE
     with np.errstate(all="ignore"):
         moved = values * (1 - step) + (values == 0) * step
-    return callee.take(np.asarray(moved), *callee.form_of(x), copy=True)
+    return run.callee.take(np.asarray(moved), *run.callee.form_of(x), copy=True)
 
 
-def constants_among(
-    prepare: Prepare, wanted: Sequence[bool], indices: Collection[int], callee: Side
-) -> dict[int, Array]:
+def constants_among(start: Callable[[], Run], indices: Collection[int]) -> dict[int, Array]:
     """The results, of those at `indices`, that stay as they are when the wanted inputs move."""
 
-    def results(moved: Sequence[bool]) -> dict[int, Array]:
-        (inputs, flat), random = prepare(), np.random.default_rng(0)
-        inputs = [_nudged(x, callee, random) if m else x for x, m in zip(inputs, moved, strict=True)]
-        own = callee.gradients.vjp(flat, inputs, wanted)[0] if callee.gradients else flat(inputs)
-        found = flat.with_foreign(own)
+    def results(is_moved: bool) -> dict[int, Array]:
+        run = start()
+        own, _ = run.vjp(partial(_nudged, run, np.random.default_rng(0)) if is_moved else None)
+        found = run.results.leaves(own)
         return {index: to(found[index], "numpy", layout="dense", copy=True) for index in indices}
 
-    before = results([False] * len(wanted))
+    before = results(False)
     try:
-        after = results(wanted)
+        after = results(True)
     except Exception:  # it took the first values and not these, so it depends on them
         return {}
     return {index: x for index, x in before.items() if x.tobytes() == after[index].tobytes()}

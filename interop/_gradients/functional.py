@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -12,8 +12,8 @@ from interop._base.spec import Spec
 from interop._convert.calls import spec
 from interop._core import to
 from interop._gradients.handover import side_of
-from interop._gradients.keepsakes import mark_as_state
 from interop._gradients.reruns import drawing_from, random_state
+from interop._gradients.run import mark_as_state
 from interop._gradients.wrapper import module_in, wrap
 from interop._protocol.registry import backend_named
 from interop._trees.walk import fill, map_leaves, take_leaves
@@ -58,41 +58,24 @@ class _Pure:
         side = side_of(backend_named(backend))
 
         def trial(extent: int) -> Tree:
-            def stand_in(leaf: Any) -> Any:
-                if not isinstance(leaf, Spec):
-                    return leaf
-                values = np.full(
-                    [extent if n < 0 else n for n in leaf.shape], "int" not in leaf.dtype, np.int8
-                )
-                return to(
-                    to(values, "numpy", dtype=leaf.dtype),
-                    backend,
-                    layout="dense" if leaf.layout == "dense" else "coo",
-                )
-
-            own = to((module.params, module.state), backend, copy=True)
-            for tensors, specs in zip(own, (params, state), strict=True):
-                tensors.update(
-                    {
-                        name: to(to(x, "numpy", dtype=specs[name].dtype), backend)
-                        for name, x in tensors.items()
-                        if name in specs
-                    }
-                )
-            some_args, some_kwargs = map_leaves(stand_in, (args, kwargs))
+            weights, others = to((module.params, module.state), backend, copy=True)
+            for tensors, specs in ((weights, params), (others, state)):
+                for name in tensors.keys() & specs.keys():
+                    tensors[name] = to(to(tensors[name], "numpy", dtype=specs[name].dtype), backend)
+            some_args, some_kwargs = map_leaves(lambda leaf: _stand_in(leaf, extent, backend), (args, kwargs))
             found = []
 
-            def run(weights: Sequence[Tensor]) -> list[Tensor]:
-                given = dict(zip(own[0], weights, strict=True))
-                found.append(spec(self(given, own[1], *some_args, **some_kwargs)))
+            def run(tensors: Sequence[Tensor]) -> list[Tensor]:
+                given = dict(zip(weights, tensors, strict=True))
+                found.append(spec(self(given, others, *some_args, **some_kwargs)))
                 return []
 
             with drawing_from(side, random_state(side)):
                 # A checkpointed block warns, in training mode, if nothing in it has a gradient.
-                if side.gradients and getattr(self.module, "training", False) is True:
-                    side.gradients.vjp(run, list(own[0].values()), [True] * len(own[0]))
+                if getattr(self.module, "training", False) is True:
+                    side.vjp(run, list(weights.values()))
                 else:
-                    run(list(own[0].values()))
+                    run(list(weights.values()))
             return found[0]
 
         try:
@@ -114,6 +97,15 @@ class _Pure:
         return fill(
             skeleton, [replace(found, shape=shape) for found, shape in zip(first, shapes, strict=True)]
         )
+
+
+def _stand_in(leaf: Any, extent: int, backend: str) -> Any:
+    """For a Spec, ones, or zeros if it may hold indices."""
+    if not isinstance(leaf, Spec):
+        return leaf
+    values = np.full([extent if n < 0 else n for n in leaf.shape], "int" not in leaf.dtype, np.int8)
+    layout: Literal["dense", "coo"] = "dense" if leaf.layout == "dense" else "coo"
+    return to(to(values, "numpy", dtype=leaf.dtype), backend, layout=layout)
 
 
 def _specs(tree: Tree) -> tuple[list[Spec], Tree]:

@@ -1,4 +1,4 @@
-"""A torch or Paddle module as a pure function. Each call runs on a twin that holds the given tensors."""
+"""A torch or Paddle module as a pure function. Each call runs on a copy that holds the given tensors."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -9,12 +9,11 @@ import numpy as np
 
 from interop._base.aliases import Tensor, Tree
 from interop._base.errors import InteropError, InteropGradientError, InteropTypeError
+from interop._base.object_copies import Change, ObjectCopier
 from interop._core import to
 from interop._gradients.handover import Side, side_of
-from interop._gradients.keepsakes import after_derivatives
-from interop._gradients.repeats import repeats
-from interop._gradients.reruns import drawing_from, random_state
-from interop._gradients.twins import Change, Twins
+from interop._gradients.reruns import drawing_from, random_state, repeats
+from interop._gradients.run import after_derivatives
 from interop._protocol.modules import Module, ModuleObjects
 from interop._protocol.registry import backend_named
 from interop._trees.hidden import hidden_tensors
@@ -32,11 +31,10 @@ def open_objects(module: Any, backend: str, objects: ModuleObjects) -> Module:
     def call(params: dict[str, Any], state: dict[str, Any], args: Any, kwargs: Any) -> tuple[Any, ...]:
         params = {name: objects.as_weight(x) for name, x in params.items()}
         given = [*params.values(), *_tensors_in((args, kwargs), objects)]
-        run = _Run(module, objects, params, state)
-        after_derivatives(run.twins.dissolve)
+        copy = _Copy(module, objects, params, state)
         before = objects.checksums(list(params.values()))
-        result = run.twin(*args, **kwargs)
-        after = objects.named(run.twin)
+        result = copy.module(*args, **kwargs)
+        after = objects.named(copy.module)
         _require_unchanged(params, after, before, objects)
         if stale := objects.reached(_tensors_in(result, objects), given, tensors):
             raise InteropGradientError(
@@ -46,9 +44,9 @@ def open_objects(module: Any, backend: str, objects: ModuleObjects) -> Module:
             )
         if lost := [name for name in state if name not in after]:
             raise _unreturned(f"removed or tied its {lost[0]}", "Give it new values instead.")
-        changed = {change.name for change in run.changes(state)} - _harmless.get(module, set())
+        changed = {change.name for change in copy.changes()} - _harmless.get(module, set())
         if changed and before is not None:
-            _require_no_memory(run, side_of(backend_named(backend)), state, (args, kwargs), changed)
+            _require_no_memory(copy, side_of(backend_named(backend)), (args, kwargs), changed)
             _harmless.setdefault(module, set()).update(changed)
         return result, {name: objects.clone(objects.detached(after[name])) for name in state}
 
@@ -56,13 +54,13 @@ def open_objects(module: Any, backend: str, objects: ModuleObjects) -> Module:
     return Module(params, {name: x for name, x in tensors.items() if name not in trainable}, call)
 
 
-class _Run:
-    """A twin of a module, and what a call has done to it."""
+class _Copy:
+    """A copy of a module, and what a call has done to it."""
 
     def __init__(
         self, module: Any, objects: ModuleObjects, params: dict[str, Tensor], state: dict[str, Tensor]
     ) -> None:
-        self.module, self.objects, self.params = module, objects, params
+        self.original, self.objects, self.params, self.state = module, objects, params, state
         self._copies: list[tuple[str, Any, Any]] = []  # of arrays that are neither weights nor buffers
         parts, own = objects.parts(module), objects.named(module)
         if compiled := [part for part in parts if not objects.is_copyable(part)]:
@@ -74,25 +72,26 @@ class _Run:
         given = params | {name: objects.clone(objects.detached(x)) for name, x in state.items()}
         identities, copies = set(map(id, parts)), self._copies
 
-        def copy(leaf: Any, name: str) -> Any:
+        def copy_array(leaf: Any, name: str) -> Any:
             if isinstance(leaf, objects.tensor_type):
-                copies.append((name, leaf, twin := objects.clone(leaf)))
+                copies.append((name, leaf, new := objects.clone(leaf)))
             elif type(leaf) is np.ndarray and leaf.nbytes <= _TABLE:
-                copies.append((name, leaf, twin := leaf.copy()))
+                copies.append((name, leaf, new := leaf.copy()))
             elif type(leaf) is np.ndarray:
-                (twin := leaf.view()).flags.writeable = False
+                (new := leaf.view()).flags.writeable = False
             else:
-                twin = leaf
-            return twin
+                new = leaf
+            return new
 
         replacements = {id(own[name]): x for name, x in given.items()}
-        self.twins = Twins(lambda node: id(node) in identities, copy, replacements)
-        self.twin = self.twins.of(module)
+        self.copier = ObjectCopier(lambda node: id(node) in identities, copy_array, replacements)
+        self.module = self.copier.of(module)
+        after_derivatives(self.copier.dissolve)
 
-    def changes(self, state: dict[str, Tensor]) -> list[Change]:
+    def changes(self) -> list[Change]:
         """Those that are not returned as the new state."""
-        returned = {id(x) for name, x in self.objects.named(self.twin).items() if name in state}
-        found = [change for change in self.twins.changes() if id(change.new) not in returned]
+        returned = {id(x) for name, x in self.objects.named(self.module).items() if name in self.state}
+        found = [change for change in self.copier.changes() if id(change.new) not in returned]
         for name, old, new in self._copies:
             if isinstance(old, np.ndarray):
                 is_same = old.tobytes() == new.tobytes()
@@ -134,31 +133,30 @@ def _same(before: Sequence[Any], after: Sequence[Any]) -> bool:
     return len(before) == len(after) and all(map(repeats, before, after))
 
 
-def _require_no_memory(run: _Run, side: Side, state: dict[str, Tensor], call: Tree, names: set[str]) -> None:
+def _require_no_memory(copy: _Copy, side: Side, call: Tree, names: set[str]) -> None:
     """Chains some calls as the module itself would, and raises if its other attributes make a difference."""
-    objects, random = run.objects, random_state(side)
+    objects, state, random = copy.objects, copy.state, random_state(side)
 
-    def following(module: Any) -> tuple[_Run, list[Any]]:
-        later = _Run(module, objects, run.params, state)
-        after_derivatives(later.twins.dissolve)
+    def following(module: Any) -> tuple[_Copy, list[Any]]:
+        later = _Copy(module, objects, copy.params, state)
         args, kwargs = map_leaves(
             lambda x: objects.clone(x) if isinstance(x, objects.tensor_type) else x, call
         )
         with drawing_from(side, random):
-            result = later.twin(*args, **kwargs)
-        after = objects.named(later.twin)
+            result = later.module(*args, **kwargs)
+        after = objects.named(later.module)
         return later, _values_in([result, [after[name] for name in state]])
 
-    first, expected = following(run.module)
+    first, expected = following(copy.original)
     with suppress(Exception):  # a later call that fails has also depended on them
-        second, found = following(first.twin)
-        changes = second.changes(state)
+        second, found = following(first.module)
+        changes = second.changes()
         counters = [c for c in changes if {type(c.old), type(c.new)} <= {int, float} and c.old != c.new]
         growing = [c for c in changes if not _same(_values_in(c.old), _values_in(c.new))]
         names = {change.name for change in growing or counters} or names
         for counter in counters:
             counter.holder[counter.key] += (counter.new - counter.old) * _FAR
-        late = following(second.twin)[1] if counters else found
+        late = following(second.module)[1] if counters else found
         if not growing and _same(expected, found) and _same(expected, late):
             return
     raise _unreturned(

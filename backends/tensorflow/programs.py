@@ -25,6 +25,10 @@ _blocks: dict[int, tuple[dict[str, Any], list[Any]]] = {}
 _ONLY_IN_TUPLE = (lambda pair: sys.getrefcount(pair[0]))(({}, None))
 
 
+def is_inexact(x: Tensor) -> bool:
+    return bool(x.dtype.is_floating or x.dtype.is_complex)
+
+
 def checkpoint_at(frame: FrameType) -> Gradients.Checkpoint | None:
     for key, block in list(_blocks.items()):
         if sys.getrefcount(block[0]) <= _ONLY_IN_TUPLE:
@@ -50,7 +54,7 @@ def iterations_so_far() -> list[Tensor]:
 
 def without_own_gradient(outputs: list[Tensor], inputs: list[Tensor]) -> list[Tensor]:
     """The same values. tf.vectorized_map drops a custom gradient, and then finds this error behind it."""
-    sources = [x for x in inputs if x.dtype.is_floating or x.dtype.is_complex]
+    sources = [x for x in inputs if is_inexact(x)]
     if not sources:
         return outputs
     nothing = tf.concat([tf.cast(tf.math.real(tf.reshape(x, [-1])[:0]), tf.float32) for x in sources], 0)
@@ -58,10 +62,10 @@ def without_own_gradient(outputs: list[Tensor], inputs: list[Tensor]) -> list[Te
         "tf.vectorized_map cannot differentiate interop.wrap. Use tf.map_fn, or take the gradient inside."
     )
     zero = tf.raw_ops.PreventGradient(input=tf.reduce_sum(nothing), message=message)
-    return [y - tf.cast(zero, y.dtype) if y.dtype.is_floating or y.dtype.is_complex else y for y in outputs]
+    return [y - tf.cast(zero, y.dtype) if is_inexact(y) else y for y in outputs]
 
 
-def stops_on_purpose(fn: Callable[[Sequence[Tensor]], list[Tensor]], inputs: Sequence[Tensor]) -> bool:
+def stops_on_purpose(fn: Gradients.Native, inputs: Sequence[Tensor]) -> bool:
     """A function that can be traced does not read its values."""
     try:
         graph = tf.function(lambda *xs: fn(xs), autograph=False).get_concrete_function(*inputs).graph

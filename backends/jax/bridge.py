@@ -6,7 +6,6 @@ import math
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from itertools import compress
 from typing import Any
 
 import jax
@@ -18,9 +17,10 @@ from jax.interpreters import ad, batching, mlir, partial_eval
 from interop.backend import Gradients, InteropValueError, Spec, Tensor, host_array
 
 from . import devices, programs
-from .linear import Linear
+from .linear import Linear, mapped_size
 from .traced_shards import placed_beside, type_beside, varying_alike
 
+Subset = Gradients.Subset
 Tracer = jax.core.Tracer
 
 
@@ -60,21 +60,20 @@ class _Host:
     """A site under any number of vmaps, the outermost first. Each has its size and its inputs' axes."""
 
     site: _Site
-    wanted: tuple[bool, ...]
-    levels: tuple[tuple[int, tuple[int | None, ...]], ...] = ()
+    wanted: Subset
+    maps: tuple[tuple[int, tuple[int | None, ...]], ...] = ()
 
     def __repr__(self) -> str:
         return "interop.wrap"
 
     def forms(self) -> list[tuple[tuple[int, ...], Any]]:
         """Of the outputs and the ticket."""
-        batch, specs = tuple(size for size, _ in self.levels), self.site.staged.specs
-        return [((*batch, *spec.shape), jnp.dtype(spec.dtype)) for spec in specs] + [
-            (batch, jnp.dtype("int32"))
-        ]
+        batch = tuple(size for size, _ in self.maps)
+        outputs = [((*batch, *spec.shape), jnp.dtype(spec.dtype)) for spec in self.site.staged.specs]
+        return [*outputs, (batch, jnp.dtype("int32"))]
 
     def is_whole(self, size: int, axes: Sequence[int | None]) -> bool:
-        """Whether a level is run as one batch. A derivative's is if its call's was."""
+        """Whether a map is run as one batch. A derivative's is if its call's was."""
         base = self.site.base
         return bool(
             size
@@ -84,13 +83,13 @@ class _Host:
 
     def rows(self) -> int:
         """How many passes one run takes."""
-        return math.prod(size for size, axes in self.levels if not self.is_whole(size, axes))
+        return math.prod(size for size, axes in self.maps if not self.is_whole(size, axes))
 
     def run(self, arrays: Sequence[Any], device: str, batch: tuple[int, ...] = ()) -> list[Any]:
         """Every array has the leading axes `batch`."""
-        if not self.levels:
+        if not self.maps:
             return self.site.staged.forward(arrays, self.wanted, device, batch)
-        (size, axes), inner, lead = self.levels[0], replace(self, levels=self.levels[1:]), len(batch)
+        (size, axes), inner, lead = self.maps[0], replace(self, maps=self.maps[1:]), len(batch)
         rows = [
             np.broadcast_to(x, (size, *x.shape)) if axis is None else np.moveaxis(x, lead + axis, 0)
             for x, axis in zip(map(np.asarray, arrays), axes, strict=True)
@@ -99,9 +98,8 @@ class _Host:
             return inner.run([np.moveaxis(x, 0, lead) for x in rows], device, (*batch, size))
         results = [np.empty((*batch, *shape), dtype) for shape, dtype in self.forms()]
         for row in range(size):
-            for result, value in zip(
-                results, inner.run([x[row, ...] for x in rows], device, batch), strict=True
-            ):
+            values = inner.run([x[row, ...] for x in rows], device, batch)
+            for result, value in zip(results, values, strict=True):
                 np.moveaxis(result, lead, 0)[row] = value
         return results
 
@@ -110,10 +108,10 @@ def call(op: Gradients.Operation, inputs: Sequence[Tensor], base: _Site | None =
     inputs = list(map(_as_array, inputs))
     # A call on constants is staged too, since it may draw new random numbers each time.
     if not (any_traced(inputs) or (base.is_staged if base else programs.is_staging())):
-        return op.forward(inputs, [False] * len(inputs))[0]
+        return op.forward(inputs, Subset.none_of(inputs))[0]
     site = _Site(op, inputs := varying_alike(inputs), base)
     try:
-        return list(_call.bind(*inputs, host=_Host(site, (False,) * len(inputs)))[:-1])
+        return list(_call.bind(*inputs, host=_Host(site, Subset.none_of(inputs)))[:-1])
     finally:
         site.inputs = ()  # they are tracers
 
@@ -149,8 +147,7 @@ def _abstract(*inputs: Any, host: _Host) -> list[Any]:
 def _batch(
     inputs: Sequence[Tensor], axes: Sequence[int | None], *, host: _Host
 ) -> tuple[list[Any], list[int]]:
-    size = next(x.shape[axis] for x, axis in zip(inputs, axes, strict=True) if axis is not None)
-    host = replace(host, levels=((size, tuple(axes)), *host.levels))
+    host = replace(host, maps=((mapped_size(inputs, axes), tuple(axes)), *host.maps))
     host.site.staged.expect(host.rows())
     results = _call.bind(*inputs, host=host)
     return results, [0] * len(results)
@@ -158,24 +155,22 @@ def _batch(
 
 def _push(primals: Sequence[Tensor], tangents: Sequence[Any], host: _Host) -> tuple[list[Tensor], list[Any]]:
     """The results and their tangents. None stands for zeros."""
-    if host.levels:
-        (size, axes), inner = host.levels[0], replace(host, levels=host.levels[1:])
+    if host.maps:
+        (size, axes), inner = host.maps[0], replace(host, maps=host.maps[1:])
         mapped = jax.vmap(functools.partial(_push, host=inner), (list(axes), list(axes)), axis_size=size)
         return mapped(list(primals), list(tangents))  # type: ignore[no-any-return]
-    site, given = host.site, [tangent is not None for tangent in tangents]
+    site, given = host.site, Subset.present(tangents)
     is_staged = site.is_staged or site.base.is_staged or any_traced(primals)
     if not is_staged and site.base is site and programs.is_staging():
         site.inputs, is_staged = primals, True
     run = _call.bind if is_staged else _run_now
-    results = list(run(*primals, host=replace(host, wanted=tuple(map(max, host.wanted, given)))))
-    carries = [is_inexact(y.dtype) for y in results]
+    results = list(run(*primals, host=replace(host, wanted=host.wanted | given)))
+    carries = Subset([is_inexact(y.dtype) for y in results[:-1]])
     if not any(carries) or not any(given):
         return results, [None] * len(results)
-    pullback, types = site.pullback, [jax.typeof(y).to_tangent_aval() for y in compress(results, carries)]
+    pullback, types = site.pullback, [jax.typeof(y).to_tangent_aval() for y in carries.pick(results)]
     residuals = list(primals) if pullback else [*primals, *jax.lax.stop_gradient(results)]
-    inputs, outputs = (
-        _specs(tensors, mask) for tensors, mask in ((primals, given), (results[:-1], carries[:-1]))
-    )
+    inputs, outputs = given.map(_spec, primals), carries.map(_spec, results)
 
     def derivatives() -> Gradients.Derivatives:
         return (pullback or site.staged).derivatives
@@ -184,19 +179,17 @@ def _push(primals: Sequence[Tensor], tangents: Sequence[Any], host: _Host) -> tu
         return call(derivatives().forward(given, outputs), [*residuals, *tangents], site.base)
 
     def transpose(residuals: list[Tensor], cotangents: list[Any]) -> list[Tensor]:
-        seeds = merge(carries[:-1], [c if c is None else conjugate(_as_array(c)) for c in cotangents])
-        used = [seed is not None for seed in seeds]
-        found = call(derivatives().reverse(inputs, used), [*residuals, *compress(seeds, used)], site.base)
-        return list(map(conjugate, found))
+        used = Subset.present(cotangents := carries.merge(cotangents))
+        seeds = [conjugate(_as_array(c)) for c in used.pick(cotangents)]
+        return list(map(conjugate, call(derivatives().reverse(inputs, used), residuals + seeds, site.base)))
 
-    return results, merge(
-        carries, Linear(len(residuals), apply, transpose, types)(residuals, list(compress(tangents, given)))
-    )
+    found = Linear(len(residuals), apply, transpose, types)(residuals, given.pick(tangents))
+    return results, [*carries.merge(found), None]  # the ticket has none
 
 
-def _specs(tensors: Sequence[Tensor], mask: Sequence[bool]) -> list[Spec | None]:
-    types = (jax.typeof(x) if flag else None for x, flag in zip(tensors, mask, strict=True))
-    return [kind and Spec("jax", _name_of(kind.dtype), kind.shape) for kind in types]
+def _spec(x: Tensor) -> Spec:
+    kind = jax.typeof(x)
+    return Spec("jax", _name_of(kind.dtype), kind.shape)
 
 
 @functools.cache
@@ -312,9 +305,3 @@ def is_inexact(dtype: Any) -> bool:
 
 def conjugate(x: Tensor) -> Any:
     return jnp.conj(x) if x.dtype.kind == "c" else x
-
-
-def merge(mask: Sequence[bool], kept: Sequence[Any], dropped: Sequence[Any] = ()) -> list[Any]:
-    """Undoes itertools.compress, with `dropped` or else None in the gaps."""
-    ones, others = iter(kept), iter(dropped)
-    return [next(ones) if flag else next(others, None) for flag in mask]
