@@ -13,6 +13,7 @@ from interop._storage.failures import corrupt, shown
 
 MAX_RANK = 64
 MAX_HEADER_BYTES = 100_000_000  # safetensors' own limit
+MAX_ITEMS = 50_000_000  # more would not fit in a header
 
 # Input may expand by any ratio to less than its allowance, and by MAX_RATIO beyond that.
 MAX_RATIO = 200

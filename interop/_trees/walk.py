@@ -1,17 +1,21 @@
 """The one walk over containers, and the leaves, paths and skeletons that it gives."""
 
-from collections.abc import Callable, Container, Sequence
-from typing import Any
+from collections.abc import Callable, Collection, Container, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from interop import _core
 from interop._base.aliases import Tensor, Tree
+from interop._base.errors import MAX_DEPTH, InteropValueError, depth_error
 from interop._protocol.producers import has_protocol
 from interop._trees import containers
 from interop._trees.attributes import Attribute
+from interop._trees.containers import PLAIN_TYPES
 from interop._trees.containers import Slot as Slot
 from interop._trees.hidden import hidden_tensors
+
+_LONG_TYPES = frozenset({str, bytes, bytearray, set, frozenset})
 
 
 class Walk(_core.Walk):
@@ -68,13 +72,97 @@ class SparingWalk(Walk):
                 return True
             for child in items.values() if items else ():
                 if (
-                    type(child) not in containers.PLAIN_TYPES
+                    type(child) not in PLAIN_TYPES
                     and not isinstance(child, np.generic)
                     and id(child) not in seen
                 ):
                     seen.add(id(child))
                     queue.append(child)
         return False
+
+
+class Frame(NamedTuple):
+    """A container that a BoundedWalk is inside."""
+
+    node: Any
+    walked: Any  # its substitute
+    parts: Any
+    children: dict[Any, Any]  # the parts that are not plain values
+
+
+def _weight(values: Collection[Any]) -> int:
+    """How many items these count as. Long text and sets count as several."""
+    if _LONG_TYPES.isdisjoint(map(type, values)):
+        return len(values)
+    long = [value for value in values if type(value) in _LONG_TYPES]
+    return len(values) + sum(len(value) // (1 if type(value) in (set, frozenset) else 256) for value in long)
+
+
+class BoundedWalk(Walk):
+    """For a tree that may be hostile, as one from a file. A node that appears several times is walked once.
+
+    It still counts each time towards the depth and the budget of items, so every path of the result can be
+    followed. A subclass defines `parts`, `visit` and `close`. Plain values pass as they are.
+    """
+
+    def __init__(self, budget: int) -> None:
+        self.budget = budget
+        self.inside: dict[int, Frame] = {}  # by the node's id, from the root on
+        self.sizes: dict[int, tuple[int, int]] = {}  # each finished container's height and items, by its id
+        self.latest: Any = None
+
+    def substitute(self, node: Any) -> Any:
+        """What the other hooks are given in place of `node`."""
+        return node
+
+    def parts(self, node: Any) -> Any:
+        """What a container holds, as a dict, a list or a tuple. None for a leaf."""
+        raise NotImplementedError
+
+    def visit(self, leaf: Any) -> Any:
+        return leaf
+
+    def close(self, node: Any, parts: Any) -> Any:
+        """The new container. Its finished parts are in a new dict, or in a new list."""
+        raise NotImplementedError
+
+    def rebuilt(self, tree: Tree) -> Any:
+        return tree if type(tree) in PLAIN_TYPES else self.run(tree, once=True)
+
+    def children(self, node: Any) -> dict[Any, Any] | None:
+        walked = self.latest = self.substitute(node)
+        parts = self.parts(walked)
+        if parts is None:
+            return None
+        pairs = parts.items() if isinstance(parts, dict) else enumerate(parts)
+        children = {key: part for key, part in pairs if type(part) not in PLAIN_TYPES}
+        self.inside[id(node)] = Frame(node, walked, parts, children)
+        return children
+
+    def leaf(self, node: Any) -> Any:
+        return self.visit(self.latest)  # the engine has just asked for its children
+
+    def rebuild(self, node: Any, items: dict[Any, Any]) -> Any:
+        _, walked, parts, children = self.inside.pop(id(node))
+        finished: Any = dict(parts) if isinstance(parts, dict) else list(parts)
+        for key, item in items.items():
+            finished[key] = item
+        count = 1 + _weight(finished) + (_weight(finished.values()) if isinstance(parts, dict) else 0)
+        height = 1
+        for below, size in filter(None, map(self.sizes.get, map(id, children.values()))):
+            height, count = max(height, below + 1), count + size - 1
+        if height > MAX_DEPTH:  # the engine does not see the depth of a part that it had already finished
+            raise depth_error()
+        if count > self.budget:
+            raise InteropValueError(
+                f"Counting shared containers each time, it has more than {self.budget:,} items, the limit.",
+                "Keep bulk data in tensors.",
+            )
+        self.sizes[id(node)] = height, count
+        return self.close(walked, finished)
+
+    def step_name(self, parent: Any, key: Any) -> str:
+        return containers.step_name(self.inside[id(parent)].walked, key)
 
 
 class _LeafMap(SparingWalk):

@@ -16,7 +16,7 @@ from interop._storage.failures import corrupt, imported, shown
 from interop._storage.io.contents import Contents, Folder
 from interop._storage.io.random_access import Reader, new_bytes
 from interop._storage.limits import STRUCTURE_ALLOWANCE, Budget, read_extents, require_proportion
-from interop._storage.records.paths import Rebuilder
+from interop._storage.records.rebuilding import Rebuilder
 from interop._storage.records.tensors import DenseRecord, array_record, typed
 
 KERAS_WEIGHTS = "model.weights.h5"
@@ -121,7 +121,7 @@ def read(contents: Contents) -> Tree:
     file.found.clear()  # the records lead back to it, and a cycle would keep the file mapped
     if file.numeric_attributes:
         contents.reading.notes.append(f"The HDF5 attributes {shown(file.numeric_attributes)} were not read.")
-    return Rebuilder().run(tree)  # groups can be shared, so the limit on items has to be checked
+    return Rebuilder().rebuilt(tree)  # groups can be shared, so the limit on items has to be checked
 
 
 def _note_assets(names: list[str], notes: list[str]) -> None:

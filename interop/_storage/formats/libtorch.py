@@ -4,7 +4,7 @@ import math
 import pickle
 import struct
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -15,10 +15,11 @@ from interop._base.dtypes import itemsize
 from interop._base.errors import InteropError, InteropTypeError, InteropValueError, type_name
 from interop._core import Buffer
 from interop._storage.formats import torch
-from interop._storage.formats.annex import set_forms_aside
+from interop._storage.formats.annex import set_tags_aside
 from interop._storage.pickle.torch_globals import LAYOUT_NUMBERS, STORAGE_NAMES
 from interop._storage.records.capture import canonical_entries
-from interop._storage.records.paths import Path, branches, dotted, key_text
+from interop._storage.records.paths import dotted, key_text, leaves, to_branches
+from interop._storage.records.rebuilding import untied
 from interop._storage.records.tagged import CONTEXT
 from interop._storage.records.tensors import (
     ALIGNMENT,
@@ -29,7 +30,6 @@ from interop._storage.records.tensors import (
     record_of,
     write_values,
 )
-from interop._storage.records.untying import untied
 from interop._trees.attributes import METADATA
 from interop._trees.containers import step_name
 
@@ -242,7 +242,7 @@ read_ot = partial(torch.read, dotted_names=True)
 
 
 def write(tree: Tree, write: Write) -> None:
-    tree, extra = set_forms_aside(untied(tree), _OWN_FORMAT)
+    tree, extra = set_tags_aside(untied(tree), _OWN_FORMAT)
     if isinstance(tree, Record | list | tuple):  # numbered, as by torch::save
         tree = {str(i): item for i, item in enumerate([tree] if isinstance(tree, Record) else tree)}
     if not _is_module(tree):
@@ -254,23 +254,20 @@ def write(tree: Tree, write: Write) -> None:
     _write_archive(tree, write, extra)
 
 
-def _flat_entries(node: Any, versions: dict[str, Any], path: Path = ()) -> Iterator[tuple[Path, Any]]:
-    """Gathers the versions of nested state dicts as torch does for a module that holds them all."""
-    children = branches(node)
-    if children is None:
-        yield path, node
-    for key, child in (children or {}).items():
-        if key == METADATA and type(child) is dict:
-            for name, version in child.items():
-                versions[".".join(filter(None, map(key_text, (*path, name))))] = version
-        elif key != CONTEXT or child is not None:
-            yield from _flat_entries(child, versions, (*path, key))
+def _are_versions(path: Sequence[Any], node: Any) -> bool:
+    return bool(path) and path[-1] == METADATA and type(node) is dict
 
 
 def write_ot(tree: Tree, write: Write) -> None:
     flat: dict[str, Any] = {}
     versions: dict[str, Any] = {}
-    for path, leaf in _flat_entries(untied(tree), versions):
+    for path, leaf in leaves(untied(tree), lambda *at: None if _are_versions(*at) else to_branches(*at)):
+        if _are_versions(path, leaf):  # gathered as torch does for a module that holds all the state dicts
+            for name, version in leaf.items():
+                versions[".".join(filter(None, map(key_text, (*path[:-1], name))))] = version
+            continue
+        if leaf is None and path[-1:] == (CONTEXT,):
+            continue
         name = dotted(path or ("0",))
         if not isinstance(leaf, DenseRecord):
             what = "sparse tensor" if isinstance(leaf, SparseRecord) else type_name(leaf)
@@ -284,4 +281,4 @@ def write_ot(tree: Tree, write: Write) -> None:
                 "Rename it.",
             )
         flat[name.replace(".", "|")] = leaf
-    _write_archive(flat, write, set_forms_aside({METADATA: versions} if versions else {}, _OWN_FORMAT)[1])
+    _write_archive(flat, write, set_tags_aside({METADATA: versions} if versions else {}, _OWN_FORMAT)[1])

@@ -9,8 +9,7 @@ from interop._storage.formats.unreadable import SPACE, known_elsewhere, not_read
 from interop._storage.io.contents import Contents
 from interop._storage.io.random_access import Source
 from interop._storage.limits import MAX_HEADER_BYTES, read_json
-from interop._storage.records.paths import Path, branches, nest
-from interop._storage.records.tagged import Tagged
+from interop._storage.records.paths import Pairs, Path, branches, leaves, nest
 from interop._trees.attributes import Attribute
 
 
@@ -41,10 +40,8 @@ def sniff(contents: Contents) -> object:
     return re.match(SPACE + rb"\{", contents.head) and not known_elsewhere(contents.head)
 
 
-def _entries(tree: Any, path: Path = ()) -> list[tuple[Path, Any]]:
-    if not isinstance(tree, dict) or type(tree) is Tagged or Attribute in map(type, path):
-        return [(path, tree)]
-    return [entry for key, child in tree.items() for entry in _entries(child, (*path, key))]
+def _to_nested(path: list[Any], node: Any) -> Pairs:
+    return node.items() if type(node) is dict and Attribute not in map(type, path) else None
 
 
 def _joined(entries: list[tuple[Path, Any]]) -> list[tuple[Path, Any]]:
@@ -90,7 +87,7 @@ def read(contents: Contents) -> Any:
         if not any(_has(shards[name], key) for name in names):
             raise corrupt(f"the index puts {shown(key)} in the shard {shown(names[0])}, which lacks it")
     if not all(key in shards[names[0]] for key, names in wanted.items()):
-        return nest(_joined([entry for shard in by_file.values() for entry in _entries(shard)]))
+        return nest(_joined([entry for shard in by_file.values() for entry in leaves(shard, _to_nested)]))
     others = [
         ((k,), v) for shard in by_file.values() for k, v in (branches(shard) or {}).items() if k not in places
     ]

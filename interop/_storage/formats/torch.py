@@ -109,7 +109,7 @@ def read(contents: Contents, *, dotted_names: bool | None = None) -> Tree:
             tree = _with_dots(tree)
     if root + annex.MEMBER in archive.members:
         text = archive.structure(root + annex.MEMBER)
-        tree = annex.put_forms_back(tree, text.read(0, text.size))
+        tree = annex.put_tags_back(tree, text.read(0, text.size))
     if f"{root}constants.pkl" in archive.members:
         _, constants, also_used = _read_pickle(archive, f"{root}constants", order == b"big", reading)
         tree, used = _with_constants(tree, constants), used | also_used

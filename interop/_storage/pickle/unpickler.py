@@ -80,7 +80,7 @@ class Unpickler:
     def finish(self, tree: Any) -> Any:
         """A loaded object as a checked tree of records."""
         finisher = Finisher(self.reader.tell() + _SPARE_ITEMS)
-        finished = finisher.run(tree)
+        finished = finisher.rebuilt(tree)
         if count := finisher.count_left_out(self.attributes):
             self.notes.append(
                 f"Tensors that are attributes of other tensors were not read ({count} in all). "

@@ -3,14 +3,14 @@
 import dataclasses
 import math
 from collections import deque
-from collections.abc import Iterable, Mapping, Sized
+from collections.abc import Mapping, Sized
 from typing import Any
 
 import numpy as np
 
 from interop._base.aliases import Array, Tensor, Tree
 from interop._base.dtypes import ALL_DTYPES, unsupported
-from interop._base.errors import InteropError, InteropValueError, cycle_error, type_name
+from interop._base.errors import InteropError, InteropValueError, type_name
 from interop._base.opaque import Opaque
 from interop._convert.exports import export_dense, export_whole, host_array, on_host
 from interop._convert.external import EXTERNAL
@@ -19,6 +19,7 @@ from interop._convert.sparse.order import canonicalize
 from interop._convert.sparse.read import read_entries, require_zero_fill
 from interop._convert.ties import is_value
 from interop._core import Buffer, LoadedBackend, MemoryKey
+from interop._integrations.labels import require_no_labels
 from interop._protocol.forms import Deferred, Sparse
 from interop._storage.limits import MAX_RANK, STRUCTURE_ALLOWANCE, require_proportion
 from interop._storage.records.asides import (
@@ -28,11 +29,14 @@ from interop._storage.records.asides import (
     stand_in,
     static_fields,
 )
-from interop._storage.records.labels import require_no_attributes, require_no_labels
-from interop._storage.records.paths import Rebuilder
-from interop._storage.records.tagged import CONTEXT, SEQUENCES, Tagged, dict_like, is_loadable
+from interop._storage.records.rebuilding import Rebuilder
+from interop._storage.records.tagged import CONTEXT, SEQUENCES, Tagged, is_loadable
 from interop._storage.records.tensors import DenseRecord, Record, SparseRecord, record_of
-from interop._storage.records.values import plain_key, plain_value, require_bare
+from interop._storage.records.values import (
+    plain_key,
+    plain_leaf,
+    require_no_attributes,
+)
 from interop._trees.attributes import Attribute, split
 from interop._trees.containers import (
     NO_CONTEXT,
@@ -41,6 +45,7 @@ from interop._trees.containers import (
     attributes_of,
     is_container,
     open_container,
+    step_name,
 )
 from interop._trees.hidden import hidden_tensors
 
@@ -51,15 +56,15 @@ _LEFT_OUT = object()  # code, or a link to a container on the way here
 def is_storable(leaf: Any) -> bool:
     try:
         if not source_of(leaf):
-            _Storing().leaf(leaf)
+            plain_leaf(leaf)
     except InteropError:
         return False
     return True
 
 
-def _stored_keys(keys: Iterable[Any], items: list[Any]) -> Items:
+def _with_plain_keys(parts: Items) -> Items:
     stored: Items = {}
-    for given, item in zip(keys, items, strict=True):
+    for given, item in parts.items():
         key = given if type(given) is str or type(given) is Attribute else plain_key(given)
         while key in stored:  # two objects can have one stand-in
             key = f"{key}#{len(stored)}"
@@ -70,25 +75,44 @@ def _stored_keys(keys: Iterable[Any], items: list[Any]) -> Items:
 class _Storing(Rebuilder):
     """Makes a tree of the containers and keys that the writers take."""
 
-    def close(self, node: Any, keys: Iterable[Any], items: list[Any]) -> Any:
-        if type(node) is list or type(node) is tuple:
-            return type(node)(items)
-        return dict_like(node, _stored_keys(keys, items).items())
-
-    def leaf(self, node: Any) -> Any:
-        for base in (set, frozenset, bytearray):
-            if isinstance(node, base):
-                require_bare(node, base)
-                return bytearray(node) if isinstance(node, bytearray) else base(map(plain_key, node))
-        return plain_value(node)
+    def close(self, node: Any, parts: Any) -> Any:
+        return super().close(node, _with_plain_keys(parts) if isinstance(node, dict) else parts)
 
 
-@dataclasses.dataclass(slots=True)
+@dataclasses.dataclass(eq=False, slots=True)
 class _Aside:
-    """An attribute, or else a static field or a context, on its way to the walk that handles it."""
+    """An attribute, a static field or a context, or a part of one.
+
+    Code is left out there, where elsewhere it is refused. `like` brings it back.
+    """
 
     value: Any
-    is_static: bool
+    is_static: bool  # it is no attribute
+    is_whole: bool = True
+
+
+def _value(node: Any) -> Any:
+    return node.value if type(node) is _Aside else node
+
+
+def _parts(node: Any) -> Items | None:
+    """A container's items and its asides."""
+    opened = open_container(node)
+    if opened is None:
+        return None
+    parts = dict(opened.items)
+    if dataclasses.is_dataclass(node):
+        static = static_fields(node)
+        for name, item in opened.items.items():
+            if name in static:
+                parts[name] = _Aside(item, is_static=True)
+            elif callable(node) and callable(item) and not (is_container(item) or hidden_tensors(item)):
+                del parts[name]  # a model's activation
+    for name, value in attributes_of(node, opened).items():
+        parts[Attribute(name)] = _Aside(value, is_static=False)
+    if opened.context is not NO_CONTEXT:
+        parts[CONTEXT] = _Aside(opened.context, is_static=True)
+    return parts
 
 
 def _field_names(node: Any) -> tuple[str, ...]:
@@ -97,21 +121,21 @@ def _field_names(node: Any) -> tuple[str, ...]:
     return names if len({name for name in names if type(name) is str}) == len(names) == len(node) else ()
 
 
+def _is_sequence(node: Any) -> bool:
+    return isinstance(node, Sized) and not isinstance(node, Mapping)
+
+
 def _stored_container(node: Any, children: Items) -> Any:
     """The plainest container that says all that is needed to give `node` back."""
     items, attributes = split(children)
-    if isinstance(node, Sized) and not isinstance(node, Mapping) and list(items) == list(range(len(items))):
+    if _is_sequence(node) and list(items) == list(range(len(items))):
         kind = "deque" if isinstance(node, deque) else "tuple" if isinstance(node, tuple) else "list"
         fields = _field_names(node)
         if attributes or fields or kind == "deque":
             return Tagged(kind, children, fields, node.maxlen if isinstance(node, deque) else None)
         return SEQUENCES[kind](items.values())
-    if (
-        attributes
-        and not isinstance(node, Mapping)
-        and (opened := open_container(node))
-        and opened.has_attributes
-    ):
+    opened = open_container(node) if attributes and not isinstance(node, Mapping) else None
+    if opened and opened.has_attributes:
         return Tagged("record", children)
     if hiding := [name for name in attributes if not is_loadable(name, "dict")]:
         raise InteropValueError(
@@ -125,114 +149,73 @@ class _Capturing(_Storing):
     def __init__(self) -> None:
         super().__init__()
         self.ties: _Ties = {}
-        self.walks: dict[bool, _CapturingAside] = {}
+        self.asides: dict[tuple[int, bool, bool], _Aside] = {}  # so that what they share is walked once
 
-    @property
-    def main(self) -> "_Capturing":
-        return self
+    def parts(self, node: Any) -> Any:
+        if type(node) in (dict, list, tuple):
+            return node
+        value, is_aside = _value(node), type(node) is _Aside
+        if is_aside and (is_machinery(value) or (node.is_static and is_model(value))):
+            return None
+        parts = _parts(value)
+        if parts is None:
+            return None
+        for key, part in parts.items():
+            if type(part) is _Aside:
+                parts[key] = self._to_walk(part, node)
+            elif is_aside and type(part) not in PLAIN_TYPES:
+                parts[key] = self._to_walk(_Aside(part, node.is_static, is_whole=False), node)
+        return parts
 
-    def step(self, node: Any, depth: int) -> tuple[Any, int, int]:
-        if type(node) is not _Aside:
-            return Rebuilder.step(self, node, depth)
-        if type(node.value) in PLAIN_TYPES:
-            return node.value, 0, 1
-        if node.is_static not in self.main.walks:
-            self.main.walks[node.is_static] = _CapturingAside(self.main, node.is_static)
-        return self.main.walks[node.is_static].enter(node.value, depth)
+    def _to_walk(self, aside: _Aside, parent: Any) -> Any:
+        value = aside.value
+        if type(value) in PLAIN_TYPES:
+            return value
+        if type(value) not in (dict, list, tuple) and not is_machinery(value) and source_of(value):
+            return value  # so that a tensor is one record wherever it is
+        leads_out = aside.is_whole
+        for above in (parent, *(frame.node for frame in reversed(self.inside.values()))):
+            if _value(above) is value:
+                return _LEFT_OUT if leads_out else above  # a link, or else a cycle, which the walk refuses
+            leads_out = leads_out or above.is_whole
+        return self.asides.setdefault((id(value), aside.is_static, aside.is_whole), aside)
 
-    def children(self, node: Any) -> Items | None:
-        opened = open_container(node)
-        if opened is None or type(node) is dict:
-            return None if opened is None else opened.items
-        children = dict(opened.items)
-        if dataclasses.is_dataclass(node):
-            static = static_fields(node)
-            for name, item in opened.items.items():
-                if name in static:
-                    children[name] = _Aside(item, is_static=True)
-                elif callable(node) and callable(item) and not (is_container(item) or hidden_tensors(item)):
-                    del children[name]  # a model's activation
-        for name, value in attributes_of(node, opened).items():
-            children[Attribute(name)] = _Aside(value, is_static=False)
-        if opened.context is not NO_CONTEXT:
-            children[CONTEXT] = _Aside(opened.context, is_static=True)
-        return children
+    def visit(self, leaf: Any) -> Any:
+        if type(leaf) is _Aside:
+            if is_machinery(leaf.value) or (leaf.is_static and is_static_machinery(leaf.value)):
+                return _LEFT_OUT
+            value = stand_in(leaf.value)
+            return plain_leaf(value) if value is leaf.value else plain_key(value)
+        source = source_of(leaf)
+        if source is None:
+            return leaf if leaf is _LEFT_OUT else plain_leaf(leaf)
+        if source is EXTERNAL:
+            require_no_labels(leaf)
+        else:
+            require_no_attributes(leaf, source.name)
+        return guarded(leaf, None, lambda: _capture_tensor(source.adapter.as_stored(leaf), source, self.ties))
 
-    def close(self, node: Any, keys: Iterable[Any], items: list[Any]) -> Any:
-        if type(node) in (dict, list, tuple) and self is self.main:
-            return super().close(node, keys, items)
-        children = _stored_keys(keys, items)
-        is_sequence = isinstance(node, Sized) and not isinstance(node, Mapping)
-        for key in [key for key, item in children.items() if item is _LEFT_OUT]:
-            if is_sequence and type(key) is int:
+    def close(self, node: Any, parts: Any) -> Any:
+        if type(node) in (dict, list, tuple):
+            return super().close(node, parts)
+        value, children = _value(node), _with_plain_keys(parts)
+        left_out = [key for key, item in children.items() if item is _LEFT_OUT]
+        if left_out and value is not node and all(x is None or x is _LEFT_OUT for x in children.values()):
+            return _LEFT_OUT
+        for key in left_out:
+            if _is_sequence(value) and type(key) is int:
                 children[key] = None
             else:
                 del children[key]
-        return _stored_container(node, children)
+        return _stored_container(value, children)
 
-    def leaf(self, node: Any) -> Any:
-        source = source_of(node)
-        if source is None:
-            return super().leaf(node)
-        if source is EXTERNAL:
-            require_no_labels(node)
-        else:
-            require_no_attributes(node, source.name)
-        return guarded(node, None, lambda: _capture_tensor(source.adapter.as_stored(node), source, self.ties))
-
-
-class _CapturingAside(_Capturing):
-    """Leaves code out, where the main walk refuses it. `like` brings it back."""
-
-    def __init__(self, main: _Capturing, is_static: bool) -> None:
-        super().__init__()
-        self.outer, self.open, self.is_static = main, main.open, is_static
-        self.outside = 0  # how many of the open containers lie outside the present aside
-
-    @property
-    def main(self) -> _Capturing:
-        return self.outer
-
-    def enter(self, value: Any, depth: int) -> tuple[Any, int, int]:
-        before, self.outside = self.outside, len(self.open)
-        found = self.step(value, depth)
-        self.outside = before
-        return found
-
-    def step(self, node: Any, depth: int) -> tuple[Any, int, int]:
-        if type(node) not in (dict, list, tuple, _Aside) and not is_machinery(node) and source_of(node):
-            return self.main.step(node, depth)  # so that a tensor is one record wherever it is
-        return super().step(node, depth)
-
-    def back_reference(self, node: Any) -> Any:
-        if list(self.open).index(id(node)) >= self.outside:
-            raise cycle_error()
-        return _LEFT_OUT
-
-    def children(self, node: Any) -> Items | None:
-        is_code = type(node) is not dict and (is_machinery(node) or (self.is_static and is_model(node)))
-        return None if is_code else super().children(node)
-
-    def close(self, node: Any, keys: Iterable[Any], items: list[Any]) -> Any:
-        given = [item for item in items if item is not None]
-        if given and all(item is _LEFT_OUT for item in given):
-            return _LEFT_OUT
-        return super().close(node, keys, items)
-
-    def leaf(self, node: Any) -> Any:
-        if is_machinery(node) or (self.is_static and is_static_machinery(node)):
-            return _LEFT_OUT
-        value = stand_in(node)
-        return super().leaf(node) if value is node else plain_key(value)
+    def step_name(self, parent: Any, key: Any) -> str:
+        return step_name(_value(parent), key)
 
 
 def capture(tree: Tree) -> Tree:
     """Whatever cannot be stored is refused here, before a byte is written."""
-    walk = _Capturing()
-    try:
-        return walk.run(tree)
-    finally:
-        walk.walks.clear()  # they point back at it, and a cycle would keep the tensors alive
+    return _Capturing().rebuilt(tree)
 
 
 class _Recapturing(_Storing):
@@ -250,13 +233,13 @@ class _Recapturing(_Storing):
         )
         return (node if node.dtype.kind in "SUV" else node.astype(str)).tolist()
 
-    def leaf(self, node: Any) -> Any:
-        return node if isinstance(node, Record) else super().leaf(node)
+    def visit(self, leaf: Any) -> Any:
+        return leaf if isinstance(leaf, Record) else plain_leaf(leaf)
 
 
 def recapture(records: Tree) -> Tree:
     """What a reader gave, in a form that the writers take."""
-    return _Recapturing().run(records)
+    return _Recapturing().rebuilt(records)
 
 
 def _capture_tensor(x: Tensor, source: LoadedBackend, ties: _Ties) -> Record:

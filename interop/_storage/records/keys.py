@@ -11,10 +11,20 @@ from interop._base.aliases import Tree
 from interop._base.errors import InteropTypeError, InteropValueError
 from interop._base.opaque import Opaque
 from interop._storage.failures import shown
-from interop._storage.records.paths import Path, branches, key_text, records_in
+from interop._storage.records.paths import (
+    Pairs,
+    Path,
+    branches,
+    dotted,
+    key_text,
+    nodes,
+    records_in,
+    to_branches,
+)
 from interop._storage.records.tagged import dict_like
 from interop._trees.attributes import Attribute
 from interop._trees.containers import Items
+from interop._trees.walk import Walk
 
 _NOTHING = object()
 _SUGGESTED_FROM = 2000  # names
@@ -37,19 +47,16 @@ class Selection:
         self.stems = tuple(stems[pattern] for pattern in self.wildcards)
         self.parents = {parent for stem in stems.values() for parent in _prefixes(stem.split(".")[:-1])}
 
-    def _read_against(self, tree: Tree) -> dict[str, re.Pattern[str]]:
+    def read_against(self, tree: Tree) -> dict[str, re.Pattern[str]]:
         """A stored name such as `w[0]` means itself, as a whole pattern or as its start."""
         starts = {pattern: _prefixes(pattern.split(".")) for pattern in self.wildcards}
-        wanted, stored = {start for found in starts.values() for start in found}, set[str]()
+        wanted = {start for found in starts.values() for start in found}
 
-        def look(node: Any, prefix: str) -> None:
-            for key, child in (branches(node) or {}).items():
-                if (name := prefix + key_text(key)) in wanted:
-                    stored.add(name)
-                    look(child, f"{name}.")
+        def to_wanted(path: list[Any], node: Any) -> Pairs:
+            prefix = f"{dotted(tuple(path))}." if path else ""
+            return [pair for pair in to_branches(path, node) or () if prefix + key_text(pair[0]) in wanted]
 
-        if wanted:
-            look(tree, "")
+        stored = {dotted(tuple(path)) for path, _ in nodes(tree, to_wanted) if path} if wanted else set()
         compiled = dict(self.wildcards)
         for pattern, found in starts.items():
             exact = next((start for start in reversed(found) if start in stored), "")
@@ -57,53 +64,68 @@ class Selection:
                 compiled[pattern] = re.compile(fnmatch.translate(escaped + pattern[len(exact) :]))
         return compiled
 
-    def _matching(self, name: str, wildcards: dict[str, re.Pattern[str]]) -> list[str]:
+    def matching(self, name: str, wildcards: dict[str, re.Pattern[str]]) -> list[str]:
         found = [pattern for pattern, compiled in wildcards.items() if compiled.match(name)]
         return [name, *found] if name in self.names else found
 
-    def _may_lie_under(self, name: str) -> bool:
+    def may_lie_under(self, name: str) -> bool:
         return name in self.parents or name.startswith(self.stems)
 
     def may_take(self, path: Path) -> bool:
         """False only if nothing at or under `path` is selected, so that a reader need not open it."""
         names = _prefixes(map(key_text, path))
-        return (
-            not names
-            or self._may_lie_under(names[-1])
-            or any(self._matching(n, self.wildcards) for n in names)
-        )
+        if not names or self.may_lie_under(names[-1]):
+            return True
+        return any(self.matching(name, self.wildcards) for name in names)
 
     def apply(self, tree: Tree) -> Tree:
-        unmatched, seen, wildcards = set(self.patterns), list[str](), self._read_against(tree)
-
-        def select(node: Any, prefix: str) -> Any:
-            kept = {}
-            riding = {}  # attributes such as a state dict's versions, which describe whatever is taken
-            for key, child in (branches(node) or {}).items():
-                name = prefix + key_text(key)
-                if type(key) is Attribute and not records_in(child) and getattr(node, "kind", "") != "record":
-                    riding[key] = child
-                    if name not in self.names and name not in self.parents:
-                        continue
-                matching = self._matching(name, wildcards)
-                unmatched.difference_update(matching)
-                if len(seen) < _SUGGESTED_FROM:
-                    seen.append(name)
-                # Under a match, other patterns may still have to find theirs.
-                descends = self._may_lie_under(name) and (unmatched or not matching)
-                part = select(child, f"{name}.") if descends else _NOTHING
-                if matching or part is not _NOTHING:
-                    kept[key] = child if matching else part
-            return (
-                _with_only(node, kept | {k: v for k, v in riding.items() if k not in kept})
-                if kept
-                else _NOTHING
-            )
-
-        selected = select(tree, "")
-        if unmatched:
-            raise _no_match([pattern for pattern in self.patterns if pattern in unmatched], seen)
+        walk = _Selecting(self, tree)
+        selected = walk.run(("", tree))
+        if walk.unmatched:
+            raise _no_match([pattern for pattern in self.patterns if pattern in walk.unmatched], walk.seen)
         return selected
+
+
+class _Selecting(Walk):
+    """What is taken depends on the path, so a node is a pair: the prefix of a container's names, and it."""
+
+    def __init__(self, selection: Selection, tree: Tree) -> None:
+        self.selection, self.wildcards = selection, selection.read_against(tree)
+        self.unmatched, self.seen = set(selection.patterns), list[str]()
+        self.taken: list[tuple[Items, Items]] = []  # from each container on the way: `kept` and `riding`
+
+    def children(self, node: Any) -> Items:
+        (prefix, container), selection = node, self.selection
+        kept, below = {}, {}
+        riding = {}  # attributes such as a state dict's versions, which describe whatever is taken
+        is_record = getattr(container, "kind", "") == "record"
+        for key, child in (branches(container) or {}).items():
+            name = prefix + key_text(key)
+            if type(key) is Attribute and not is_record and not records_in(child):
+                riding[key] = child
+                if name not in selection.names and name not in selection.parents:
+                    continue
+            matching = selection.matching(name, self.wildcards)
+            self.unmatched.difference_update(matching)
+            if len(self.seen) < _SUGGESTED_FROM:
+                self.seen.append(name)
+            # Under a match, other patterns may still have to find theirs.
+            if selection.may_lie_under(name) and (self.unmatched or not matching) and branches(child):
+                below[key] = f"{name}.", child
+            if matching or key in below:
+                kept[key] = child if matching else _NOTHING
+        self.taken.append((kept, riding))
+        return below
+
+    def rebuild(self, node: Any, items: Items) -> Any:
+        kept, riding = self.taken.pop()
+        kept = {key: items[key] if child is _NOTHING else child for key, child in kept.items()}
+        kept = {key: child for key, child in kept.items() if child is not _NOTHING}
+        rest = {key: child for key, child in riding.items() if key not in kept}
+        return _with_only(node[1], kept | rest) if kept else _NOTHING
+
+    def step_name(self, parent: Any, key: Any) -> str:
+        return super().step_name(parent[1], key)
 
 
 def _prefixes(parts: Iterable[str]) -> list[str]:
@@ -116,7 +138,7 @@ def _with_only(node: Any, kept: Items) -> Any:
         return Opaque(node.name, **kept)
     if isinstance(node, list | tuple) and list(kept) == list(range(len(kept))):
         return type(node)(kept.values())
-    return dict_like(node, kept.items())
+    return dict_like(node, kept)
 
 
 def _no_match(patterns: list[str], names: list[str]) -> InteropValueError:

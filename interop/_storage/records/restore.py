@@ -2,7 +2,8 @@
 
 import functools
 import math
-from collections.abc import Callable, Iterable
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -21,14 +22,30 @@ from interop._core import Buffer, Request, to
 from interop._protocol.forms import Sharded, Sparse
 from interop._protocol.registry import available, backend_named, loaded_backends
 from interop._storage.limits import Budget
+from interop._storage.records.rebuilding import Untying
 from interop._storage.records.tagged import as_loaded
 from interop._storage.records.tensors import DenseRecord, Record, SparseRecord, is_value
-from interop._storage.records.untying import Spans, Untying
 
 
 class _Restoring(Untying):
-    def close(self, node: Any, keys: Iterable[Any], items: list[Any]) -> Any:
-        return as_loaded(super().close(node, keys, items))
+    def close(self, node: Any, parts: Any) -> Any:
+        return as_loaded(super().close(node, parts))
+
+
+class _Spans:
+    """The memory that a load has handed over so far."""
+
+    def __init__(self) -> None:
+        self.edges: list[int] = []  # the start and the end of each span in turn, in order
+
+    def overlap(self, buffer: Buffer) -> bool:
+        first = bisect_right(self.edges, buffer.address)
+        return bool(first % 2) or first < bisect_left(self.edges, buffer.end_address)
+
+    def add(self, buffer: Buffer) -> None:
+        start, end = buffer.address, buffer.end_address
+        first, last = bisect_left(self.edges, start), bisect_right(self.edges, end)
+        self.edges[first:last] = [start] * (first % 2 == 0) + [end] * (last % 2 == 0)
 
 
 class Restorer:
@@ -45,11 +62,11 @@ class Restorer:
         self._request_for, self._budget, self._borrowed = request_for, Budget(), borrowed
         self._device = device
         self._restored, self._repeated = set[Record](), set[Record]()
-        self._handed_over, self._exclusive = Spans(), Spans()
+        self._handed_over, self._exclusive = _Spans(), _Spans()
 
     def restore(self, tree: Tree) -> Tree:
         try:
-            return _Restoring(self._restore_leaf, self._is_separate).run(tree)
+            return _Restoring(self._restore_as_asked, self._is_separate).rebuilt(tree)
         except InteropError as error:
             if error.plain_remedy:
                 error.plain_remedy = "To change it with interop.to, load into another framework first."
@@ -63,10 +80,8 @@ class Restorer:
             else read_request(example, device=self._device)
         )
 
-    def _restore_leaf(self, leaf: Any) -> Any:
-        return (
-            self.restore_record(leaf, self._request_for(leaf.backend)) if isinstance(leaf, Record) else leaf
-        )
+    def _restore_as_asked(self, record: Record) -> Tensor:
+        return self.restore_record(record, self._request_for(record.backend))
 
     def _is_separate(self, record: Record) -> bool:
         return is_value(record) and self._request_for(record.backend).separates_values()

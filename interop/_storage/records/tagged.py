@@ -1,7 +1,6 @@
 """The containers in a tree of records that a plain dict, list or tuple cannot stand for."""
 
 from collections import deque
-from collections.abc import Iterable
 from typing import Any
 
 from interop._trees.attributes import Attribute, is_special, split, with_attributes
@@ -25,9 +24,9 @@ class Tagged(dict[Any, Any]):
         self.kind, self.fields, self.maxlen = kind, fields, maxlen
 
 
-def dict_like(node: Any, children: Iterable[tuple[Any, Any]]) -> dict[Any, Any]:
-    """A dict or a Tagged, as `node` is."""
-    return Tagged(node.kind, children, node.fields, node.maxlen) if type(node) is Tagged else dict(children)
+def dict_like(node: Any, children: dict[Any, Any]) -> dict[Any, Any]:
+    """These children, tagged if `node` is."""
+    return Tagged(node.kind, children, node.fields, node.maxlen) if type(node) is Tagged else children
 
 
 def is_loadable(name: object, kind: str) -> bool:

@@ -17,12 +17,29 @@ from interop._trees.containers import PLAIN_TYPES
 MAX_KEY_ITEMS = 256
 
 
-def require_bare(value: Any, base: type) -> None:
+def _require_bare(value: Any, base: type) -> None:
     """An instance of a subclass is stored as its base, which has no attributes."""
     if type(value) is not base and not isinstance(value, enum.Enum) and (found := data_of(value)):
         raise InteropTypeError(
             f"A {type_name(value)} would lose its attributes {list(found)}.",
             f"Store it as a plain {base.__name__}, and them beside it.",
+        )
+
+
+def require_no_attributes(x: Any, backend: str) -> None:
+    """NumPy's and torch's tensors have none, unless a program or a subclass gave them some."""
+    if backend not in ("numpy", "torch") or not getattr(x, "__dict__", getattr(x, "__slots__", None)):
+        return
+    package = type(x).__module__.partition(".")[0]
+    if backend == "numpy" and (package == "numpy" or not isinstance(x, np.ndarray)):
+        return
+    names = [name for name, value in data_of(x).items() if value is not None]
+    if package == "torch":  # it marks its own parameters and buffers
+        names = [name for name in names if not name.startswith("_") and name != "persistent"]
+    if names:
+        bare = "numpy.asarray(x)" if backend == "numpy" else "x.detach().as_subclass(torch.Tensor)"
+        raise InteropTypeError(
+            f"A {type_name(x)} would lose its attributes {names}.", f"Store {bare}, and them beside it."
         )
 
 
@@ -33,7 +50,7 @@ def plain_value(value: Any) -> Any:
     bases: tuple[Any, ...] = (str, int, float, complex, bytes)
     for base in bases:
         if isinstance(value, base):
-            require_bare(value, base)
+            _require_bare(value, base)
             return str.__str__(value) if base is str else base(value)  # str() would give an enum's name
     if isinstance(value, slice):
         return plain_key(value)
@@ -48,6 +65,15 @@ def plain_value(value: Any) -> Any:
         else "Use tensors, numbers, strings, bytes and None, in dicts, lists, tuples and sets; for an "
         "object, store its state_dict(), or register its class with interop.register_container.",
     )
+
+
+def plain_leaf(leaf: Any) -> Any:
+    """The same for a value that is not a key, and so may also be a set or a bytearray."""
+    for base in (set, frozenset, bytearray):
+        if isinstance(leaf, base):
+            _require_bare(leaf, base)
+            return bytearray(leaf) if isinstance(leaf, bytearray) else base(map(plain_key, leaf))
+    return plain_value(leaf)
 
 
 def plain_key(key: Any, read_part: Callable[[Any], Any] = plain_value) -> Any:

@@ -1,11 +1,8 @@
-"""Refuses an array that has more to it than its numbers, which are all that a file would keep."""
+"""Refuses to store a table or a labelled array, since a file would keep only its numbers."""
 
 from typing import Any
 
-import numpy as np
-
 from interop._base.errors import InteropTypeError, type_name
-from interop._trees.attributes import data_of
 
 # By package and class: what would be lost, and plain values that hold all of it.
 _LABELLED = {
@@ -41,21 +38,4 @@ def require_no_labels(x: Any) -> None:
         raise InteropTypeError(
             f"A {type_name(x)} would lose its {loss[0]}.",
             f"Store {loss[1]} to keep them, or interop.to(x, 'numpy') for the numbers alone.",
-        )
-
-
-def require_no_attributes(x: Any, backend: str) -> None:
-    """NumPy's and torch's tensors have none, unless a program or a subclass gave them some."""
-    if backend not in ("numpy", "torch") or not getattr(x, "__dict__", getattr(x, "__slots__", None)):
-        return
-    package = type(x).__module__.partition(".")[0]
-    if backend == "numpy" and (package == "numpy" or not isinstance(x, np.ndarray)):
-        return
-    names = [name for name, value in data_of(x).items() if value is not None]
-    if package == "torch":  # it marks its own parameters and buffers
-        names = [name for name in names if not name.startswith("_") and name != "persistent"]
-    if names:
-        bare = "numpy.asarray(x)" if backend == "numpy" else "x.detach().as_subclass(torch.Tensor)"
-        raise InteropTypeError(
-            f"A {type_name(x)} would lose its attributes {names}.", f"Store {bare}, and them beside it."
         )
