@@ -13,7 +13,7 @@ from interop._base.aliases import Target, Tree
 from interop._base.errors import InteropTypeError, UnconvertedWarning, type_name, warn
 from interop._core import shielded
 from interop._storage.failures import explained
-from interop._storage.formats.catalog import format_named, read_contents, read_given, writer_for
+from interop._storage.formats.catalog import read_contents, read_given, require_format, writer_for
 from interop._storage.formats.compression import Compressor
 from interop._storage.io.contents import Contents
 from interop._storage.io.destinations import open_destination
@@ -38,9 +38,28 @@ def label(file: Any) -> str:
 
 @shielded
 def save(path: File, tree: Tree, *, format: str | None = None) -> None:
-    """Writes tensors and plain values to a path, atomically, or to a URL or a binary file object.
+    """Writes a tree of tensors and plain values to a file.
 
-    `format` is "safetensors" (the default, with a description of the tree), "libtorch", "ot" or "protobuf".
+    A file on disk is replaced atomically, and is on the disk when the call returns. Whatever would not come
+    back equal is refused.
+
+    Args:
+        path: A path, a URL, or a binary file object that is open for writing.
+        tree: A tensor, or containers of tensors and plain values. The tensors may be of several frameworks.
+        format: The format to write, which is `"safetensors"`, `"libtorch"`, `"ot"` or `"protobuf"`. The
+            default is safetensors, with a description of the tree in its metadata.
+
+    Raises:
+        TypeError: The format cannot hold one of the leaves or its dtype.
+        ValueError: The format is unknown, or the tree holds itself or is past a limit.
+        OSError: The system refused the write. Like the others, it is also an `InteropError`.
+
+    Example:
+        >>> import tempfile
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     save(f"{folder}/run.safetensors", {"w": np.ones(2), "epoch": 7})
+        ...     load(f"{folder}/run.safetensors")
+        {'w': array([1., 1.]), 'epoch': 7}
     """
     require_binary_file(path, "write", "dumps")
     writer = writer_for(format)
@@ -66,12 +85,11 @@ class _Loader:
                 tree = self.selection.apply(tree)
             filling = None if self.like is None else Filling(self.like, tree, self.restorer, self.to)
             if self.fills_memory:
-                sizes = filling.sizes if filling else {}
+                sizes = filling.tensors.sizes if filling else {}
                 size = sum(sizes.get(record, record.nbytes) for record in records_in(tree))
                 memory.require(size, "Reading it whole, without mmap=True,")
-            message = omissions(
-                filling.taken_whole if filling else tree, reading.notes + (filling.notes if filling else [])
-            )
+            notes = reading.notes + (filling.notes if filling else [])
+            message = omissions(filling.taken_whole if filling else tree, notes)
             loaded = filling.make() if filling else self.restorer.restore(tree)
         if message:
             warn(message, UnconvertedWarning)
@@ -88,13 +106,37 @@ def load(
     keys: Keys = None,
     like: Tree = None,
 ) -> Tree:
-    """Reads a file, folder or URL of any supported format, recognised by its content. No code in it is run.
+    """Reads a checkpoint of any supported format, which it recognises by the content.
+
+    No code in the file is run. One `UnconvertedWarning` names whatever was not read or not rebuilt.
 
     Args:
-        to: The framework of the tensors. Without it, the one that wrote them if it is installed, else NumPy.
-        mmap: Makes them share the file's pages. Writes to them never reach the file.
-        keys: `fnmatch` patterns on dotted paths. Only what they match is read, and the nesting is kept.
-        like: A tree to fill. The result has its containers, and each tensor its leaf's framework and place.
+        path: The path or URL of a file or a folder, or a binary file object that is open for reading.
+        to: The framework of the tensors. By default it is the one that wrote each tensor, or NumPy if that
+            one is unknown or not installed.
+        device: The device to put the tensors on, such as `"cuda:0"`.
+        mmap: Whether the tensors share the pages of a file on disk. Writes to them never reach the file.
+        keys: One or more `fnmatch` patterns on dotted paths. Only what they match is read, and the nesting
+            is kept.
+        like: A tree to fill, which is left unchanged. The result has its containers, and each tensor has the
+            framework, device and sharding of the leaf in its place.
+
+    Returns:
+        The stored tree. An object that cannot be rebuilt without running code is an `Opaque` in it.
+
+    Raises:
+        ValueError: The data is corrupt, past a limit or in a format that is not read, a pattern in `keys`
+            matches nothing, or the tree does not fit `like`.
+        TypeError: An argument is of the wrong kind, or the framework cannot hold a stored tensor.
+        ImportError: The format or the URL needs a package that is not installed.
+        MemoryError: The tensors would not fit in the free memory.
+        OSError: The system refused the read. Like the others, it is also an `InteropError`.
+
+    Example:
+        >>> import io
+        >>> file = io.BytesIO(dumps({"model": {"w": np.ones(2), "b": np.zeros(1)}, "epoch": 7}))
+        >>> load(file, keys="model.w")
+        {'model': {'w': array([1., 1.])}}
     """
     require_binary_file(path, "read", "loads")
     if not isinstance(mmap, bool | np.bool_):
@@ -104,10 +146,24 @@ def load(
 
 @shielded
 def dumps(tree: Tree, *, format: str | None = None, compress: str | None = None) -> bytes:
-    """The bytes that `save` would write, compressed if `compress` is "zlib" or "zstd".
+    """Gives the bytes that `save` would write.
 
-    >>> loads(dumps({"w": np.arange(3), "epoch": 7}, compress="zlib"))
-    {'w': array([0, 1, 2]), 'epoch': 7}
+    Args:
+        tree: A tensor, or containers of tensors and plain values.
+        format: The format to write, as in `save`.
+        compress: The codec to compress the whole with, which is `"zlib"` or `"zstd"`.
+
+    Returns:
+        Bytes that `loads` reads, and that `load` reads from a file.
+
+    Raises:
+        TypeError: The format cannot hold one of the leaves or its dtype.
+        ValueError: The format or the codec is unknown, or the tree holds itself or is past a limit.
+        ImportError: The format or the codec needs a package that is not installed.
+
+    Example:
+        >>> loads(dumps({"w": np.arange(3), "epoch": 7}, compress="zlib"))
+        {'w': array([0, 1, 2]), 'epoch': 7}
     """
     writer, output = writer_for(format), io.BytesIO()
     compressor = None if compress is None else Compressor(compress, output.write)
@@ -127,14 +183,37 @@ def loads(
     keys: Keys = None,
     like: Tree = None,
 ) -> Tree:
-    """Like `load`, from bytes, which the result does not share. `format` insists on one format."""
+    """Reads a checkpoint from bytes, as `load` does from a file.
+
+    Args:
+        data: The bytes of a file of any supported format. The result shares no memory with them.
+        to: The framework of the tensors, as in `load`.
+        format: One of the formats that `save` writes. Data of any other is then refused.
+        keys: Patterns for the parts to read, as in `load`.
+        like: A tree to fill, as in `load`.
+
+    Returns:
+        The stored tree.
+
+    Raises:
+        ValueError: The data is corrupt, past a limit or in another format, a pattern in `keys` matches
+            nothing, or the tree does not fit `like`.
+        TypeError: `data` is not bytes, or the framework cannot hold a stored tensor.
+        ImportError: The format needs a package that is not installed.
+
+    Example:
+        >>> import collections
+        >>> State = collections.namedtuple("State", "w step")
+        >>> loads(dumps(State(np.ones(2), 7)), like=State(np.zeros(2), 0))
+        State(w=array([1., 1.]), step=7)
+    """
     try:
         view = memoryview(data)
     except (TypeError, ValueError) as error:
         raise InteropTypeError(
             f"loads takes bytes, and this is a {type_name(data)}.", "For a path or a file, use interop.load."
         ) from error
-    wanted = format_named(format)
+    require_format(format)
     source = MemorySource(view if view.c_contiguous else view.tobytes())
     loader = _Loader(to, None, False, keys, like)
-    return loader.run("load the bytes", lambda reading: read_contents(Contents(source, reading), wanted))
+    return loader.run("load the bytes", lambda reading: read_contents(Contents(source, reading), format))

@@ -67,26 +67,31 @@ def imported(module: str, purpose: str) -> Any:
         raise missing_package(module.partition(".")[0], purpose) from error
 
 
-def _translated(error: Exception, reading: bool) -> InteropError:
-    if isinstance(error, OSError):
-        return _OS_ERRORS.get(type(error), InteropOSError)(error.errno, error.strerror or summary(error))
-    if isinstance(error, MemoryError):
-        return InteropMemoryError(
-            "It needs more memory than this process may use.", "Free some, or split it."
-        )
-    return corrupt(summary(error)) if reading else InteropValueError(f"Writing failed ({summary(error)}).")
+@contextlib.contextmanager
+def translated(*, reading: bool) -> Iterator[None]:
+    """Makes any failure an InteropError."""
+    try:
+        yield
+    except (InteropError, PrecisionWarning):
+        raise
+    except OSError as cause:
+        kind = _OS_ERRORS.get(type(cause), InteropOSError)
+        raise kind(cause.errno, cause.strerror or summary(cause)) from cause
+    except MemoryError as cause:
+        problem = "It needs more memory than this process may use."
+        raise InteropMemoryError(problem, "Free some, or split it.") from cause
+    except Exception as cause:
+        if reading:
+            raise corrupt(summary(cause)) from cause
+        raise InteropValueError(f"Writing failed ({summary(cause)}).") from cause
 
 
 @contextlib.contextmanager
 def explained(action: str, *, reading: bool) -> Iterator[None]:
-    """Makes any failure an InteropError whose message starts with what was being done."""
+    """The same, with a message that starts with what was being done."""
     try:
-        try:
+        with translated(reading=reading):
             yield
-        except (InteropError, PrecisionWarning):
-            raise
-        except Exception as cause:
-            raise _translated(cause, reading) from cause
     except InteropError as error:
         error.context = f"Cannot {action}{':' if isinstance(error, OSError) else '.'} {error.context}".strip()
         raise

@@ -1,4 +1,4 @@
-"""A tree as one picklable object that needs no framework."""
+"""A tree as one picklable object that needs no framework. Pickles name this module, so it stays here."""
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from interop._storage.failures import corrupt, explained
 from interop._storage.native.description import describe_tree, read_description, read_tree, to_text
 from interop._storage.records.capture import capture
 from interop._storage.records.restore import Restorer
-from interop._storage.records.tensors import DenseRecord, raw_bytes, record_of, typed
+from interop._storage.records.tensors import held_bytes, record_of, typed
 
 
 class Packed:
@@ -30,29 +30,53 @@ class Packed:
         return f"<interop packed tree: {len(self.arrays)} arrays, {self.__sizeof__():,} bytes>"
 
 
-def _held_bytes(record: DenseRecord) -> Array:
-    buffer = record.fetch()
-    return raw_bytes(buffer._kept() if buffer._is_canonical() else buffer)
-
-
 @shielded
 def pack(tree: Tree) -> Packed:
-    """`tree` in a picklable form that holds no framework's objects.
+    """Gives a tree in a form that can be pickled, and that holds no framework's objects.
 
-    Contiguous host tensors are shared, not copied, and pickle protocol 5 can send them out of band.
+    Contiguous host tensors are shared and not copied, and pickle protocol 5 can send them out of band.
 
-    >>> import pickle
-    >>> unpack(pickle.loads(pickle.dumps(pack({"step": np.arange(2)}))))
-    {'step': array([0, 1])}
+    Args:
+        tree: Whatever `save` accepts.
+
+    Returns:
+        One object for `unpack`. It is no container, so schedulers and `to` pass it along unopened.
+
+    Raises:
+        TypeError: One of the leaves or its dtype cannot be stored.
+        ValueError: The tree holds itself, or is past a limit.
+
+    Example:
+        >>> import pickle
+        >>> sent = pickle.dumps(pack({"step": np.arange(2)}))
+        >>> unpack(pickle.loads(sent))
+        {'step': array([0, 1])}
     """
     description, arrays = describe_tree(capture(tree))
-    held = {name: (record.dtype, record.shape, _held_bytes(record)) for name, record in arrays.items()}
+    held = {name: (record.dtype, record.shape, held_bytes(record.fetch())) for name, record in arrays.items()}
     return Packed(to_text(description), held)
 
 
 @shielded
 def unpack(packed: Packed, *, to: Target = None) -> Tree:
-    """The tree that was packed, in its own frameworks or in `to`. It shares `packed`'s memory where safe."""
+    """Gives back the tree that `pack` was given.
+
+    Args:
+        packed: What `pack` returned, in this process or in another.
+        to: The framework of the tensors. By default it is each tensor's own, or NumPy if that is not
+            installed.
+
+    Returns:
+        The tree, whose tensors share the memory of `packed` wherever that is safe.
+
+    Raises:
+        TypeError: `packed` did not come from `pack`, or the framework cannot hold one of the tensors.
+        ValueError: `packed` is damaged.
+
+    Example:
+        >>> unpack(pack([np.ones(2), "label"]), to="numpy")
+        [array([1., 1.]), 'label']
+    """
     if not isinstance(packed, Packed):
         raise InteropTypeError(
             f"unpack takes what interop.pack returned, and this is a {type_name(packed)}.",

@@ -1,1 +1,1 @@
-"""One module for each file format, and the table that lists them."""
+"""Other tools' formats, one to a module. `detect` tells them apart, and `catalog` lists them all."""

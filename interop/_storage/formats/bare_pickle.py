@@ -9,7 +9,7 @@ from interop._storage.io.contents import Contents
 from interop._storage.limits import read_extents
 from interop._storage.pickle.common_globals import PickledArray
 from interop._storage.pickle.stand_ins import Global, NotRebuilt, Pending
-from interop._storage.pickle.unpickler import PICKLE_START, Unpickler
+from interop._storage.pickle.unpickler import Unpickler
 from interop._storage.records.tensors import DenseRecord, concatenated
 
 _NAME_TABLE = "StructuredToParameterName@@"
@@ -39,10 +39,6 @@ class _NamedTensor(Pending):
 
 
 _GLOBALS = {**torch.IN_BARE_PICKLES, "builtins.tuple": Global("builtins.tuple", _NamedTensor)}
-
-
-def sniff(contents: Contents) -> object:
-    return PICKLE_START.match(contents.head)
 
 
 def read(contents: Contents) -> Tree:

@@ -1,15 +1,16 @@
-"""Chooses a reader by content, and a writer by name."""
+"""The formats, with the reader for each kind of content and the writer for each name."""
 
 from collections.abc import Callable
 from functools import partial
-from operator import methodcaller
 from typing import Any, NamedTuple
 
 from interop._base.aliases import Tree
-from interop._base.errors import InteropValueError
+from interop._base.errors import InteropError, InteropValueError
+from interop._storage.failures import translated
 from interop._storage.formats import (
     bare_pickle,
     compression,
+    detect,
     distributed,
     docarray,
     hdf5,
@@ -20,74 +21,73 @@ from interop._storage.formats import (
     npz,
     orbax,
     protobuf,
-    safetensors,
     shard_index,
     tensorflow,
     torch,
 )
-from interop._storage.formats.unreadable import judge_name, refusal
 from interop._storage.io.contents import Contents, Folder
 from interop._storage.io.places import Place
 from interop._storage.io.random_access import Source, is_path, open_source
 from interop._storage.io.reading import Reading
 from interop._storage.io.remote import place_of
 from interop._storage.limits import require_proportion
+from interop._storage.native import safetensors
 from interop._storage.records.paths import records_in
 from interop._storage.records.tensors import Write
 
 
 class Format(NamedTuple):
     name: str
-    sniff: Callable[[Contents], object]
+    kind: str  # of the content that it reads, as `detect.kind_of` tells it
     read: Callable[[Contents], Tree]  # a tree of records
     write: Callable[[Tree, Write], None] | None = None
     suffixes: tuple[str, ...] = ()
     bounds_itself: bool = False  # its reader limits the tensors' size, since the file's own says nothing
 
 
-# The first whose `sniff` says yes reads the file. Those that can be written can also be asked for by name.
+# The first of a kind reads it, unless another is asked for by name, as those that can be written may be.
 FORMATS = (
-    Format("safetensors", safetensors.sniff, safetensors.read, safetensors.write, (".safetensors",), True),
-    Format("torch", torch.sniff, torch.read, None, (".pt", ".pth")),
-    Format("libtorch", torch.is_archive, libtorch.read, libtorch.write),
-    Format("ot", torch.is_archive, libtorch.read_ot, libtorch.write_ot, (".ot",)),
-    Format("npz", npz.sniff, npz.read, None, (".npz",)),
-    Format("npy", npy.sniff, npy.read, None, (".npy",)),
-    Format("keras", hdf5.is_keras_archive, hdf5.read_keras_archive, None, (".keras",)),
-    Format("hdf5", hdf5.sniff, hdf5.read, None, (".h5", ".hdf5")),
-    Format("distributed", distributed.is_index, distributed.read_index, None, (".distcp",), True),
-    Format("pickle", bare_pickle.sniff, bare_pickle.read, None, (".pdparams", ".pdopt")),
-    Format("protobuf", docarray.sniff, docarray.read),
-    Format("protobuf", protobuf.sniff, protobuf.read, protobuf.write, (".pb",)),
-    Format("json", shard_index.sniff, shard_index.read, bounds_itself=True),
-    Format("msgpack", msgpack.sniff, msgpack.read, None, (".msgpack",)),
-    Format("tensorflow", tensorflow.is_index, tensorflow.read_index, bounds_itself=True),
-    Format("safetensors", safetensors.has_absurd_length, safetensors.read),
+    Format("safetensors", "safetensors", safetensors.read, safetensors.write, (".safetensors",), True),
+    Format("torch", "torch archive", torch.read_archive, None, (".pt", ".pth")),
+    Format("torch", "torch stream", torch.read_stream),
+    Format("libtorch", "torch archive", libtorch.read, libtorch.write),
+    Format("ot", "torch archive", libtorch.read_ot, libtorch.write_ot, (".ot",)),
+    Format("npz", "npz", npz.read, None, (".npz",)),
+    Format("npy", "npy", npy.read, None, (".npy",)),
+    Format("keras", "keras", hdf5.read_keras_archive, None, (".keras",)),
+    Format("hdf5", "hdf5", hdf5.read, None, (".h5", ".hdf5")),
+    Format("distributed", "distributed", distributed.read_index, None, (".distcp",), True),
+    Format("pickle", "pickle", bare_pickle.read, None, (".pdparams", ".pdopt")),
+    Format("protobuf", "protobuf", protobuf.read, protobuf.write, (".pb",)),
+    Format("protobuf", "document", docarray.read_document),
+    Format("protobuf", "document array", docarray.read_array),
+    Format("protobuf", "document stream", docarray.read_stream),
+    Format("json", "json", shard_index.read, bounds_itself=True),
+    Format("msgpack", "msgpack", msgpack.read, None, (".msgpack",)),
+    Format("tensorflow", "tensorflow", tensorflow.read_index, bounds_itself=True),
 )
-FOLDER_FORMATS: tuple[tuple[Callable[[Place], object], Callable[[Folder], Tree]], ...] = (
-    (methodcaller("has", distributed.INDEX), distributed.read),
-    (methodcaller("has", tensorflow.SAVED_MODEL), tensorflow.read_saved_model),
-    (methodcaller("has", hdf5.KERAS_WEIGHTS), hdf5.read_keras_folder),
-    (model_folder.sniff, model_folder.read),
-    (orbax.sniff, orbax.read),
-    (tensorflow.has_checkpoint, tensorflow.read_latest),
-)
-WRITTEN = {row.name: row for row in FORMATS if row.write}
+_FOLDER_READERS: dict[str, Callable[[Folder], Tree]] = {
+    "distributed": distributed.read,
+    "saved model": tensorflow.read_saved_model,
+    "keras": hdf5.read_keras_folder,
+    "model": model_folder.read,
+    "orbax": orbax.read,
+    "tensorflow": tensorflow.read_latest,
+}
+WRITTEN = {row.name: row.write for row in FORMATS if row.write}
 
 
-def format_named(name: Any) -> Format | None:
+def require_format(name: Any) -> None:
     if name is not None and not (isinstance(name, str) and name in WRITTEN):
         raise InteropValueError(
             f"format={name!r} is not one of {', '.join(map(repr, WRITTEN))}.",
             "Leave it out to write interop's own format, or to recognise any that it reads.",
         )
-    return WRITTEN[name] if name else None
 
 
 def writer_for(name: Any) -> Callable[[Tree, Write], None]:
-    write = (format_named(name) or FORMATS[0]).write
-    assert write is not None
-    return write
+    require_format(name)
+    return WRITTEN[name or "safetensors"]
 
 
 def read_given(given: Any, reading: Reading) -> Tree:
@@ -96,9 +96,7 @@ def read_given(given: Any, reading: Reading) -> Tree:
     if place is None or not is_path(given):
         return _read_source(open_source(given, reading.stack, mapped=reading.mapped), place, reading)
     if place.is_folder():
-        read = next((read for sniff, read in FOLDER_FORMATS if sniff(place)), None)
-        if read is None:
-            raise model_folder.refusal(place)
+        read = _FOLDER_READERS[detect.kind_of_folder(place)]
         return read(Folder(place, reading, partial(_read_file, reading=reading)))
     try:
         source = place.open(reading)
@@ -114,33 +112,29 @@ def _read_file(place: Place, reading: Reading) -> Tree:
 
 
 def _read_source(source: Source, place: Place | None, reading: Reading) -> Tree:
-    if place:
-        judge_name(place, reading.notes)
-    return read_contents(
-        Contents(source, reading, place, lambda shard: read_contents(Contents(shard.open(reading), reading)))
-    )
+    def read_shard(shard: Place) -> Tree:
+        return read_contents(Contents(shard.open(reading), reading))
+
+    contents = Contents(source, reading, place, read_shard)
+    reading.notes += detect.notes_on_name(contents)
+    try:
+        with translated(reading=True):
+            return read_contents(contents)
+    except InteropError as error:
+        if (advice := detect.advice_for_piece(place)) not in error.remedy:
+            error.remedy = f"{error.remedy} {advice}".strip()
+        raise
 
 
-def _detect(contents: Contents) -> Format:
-    found = next((row for row in FORMATS if row.sniff(contents)), None)
-    if found is None:
-        raise refusal(contents)
-    return found
-
-
-def read_contents(contents: Contents, wanted: Format | None = None) -> Tree:
+def read_contents(contents: Contents, wanted: str | None = None) -> Tree:
     stored = contents.source.size
-    if codec := compression.codec_of(contents):
-        # The directory of a zip archive is at its end, so its start cannot be judged.
-        expanded = compression.expand(contents.source, codec, lambda start: start.is_zip or _detect(start))
-        contents = Contents(expanded, contents.reading)
-    found = _detect(contents)
-    if wanted and wanted.name != found.name:
-        if not wanted.sniff(contents):
-            raise InteropValueError(
-                f"format={wanted.name!r} was given, but the data is {found.name}.", "Leave format out."
-            )
-        found = wanted
+    contents, kind = compression.unwrapped(contents)
+    able = [row for row in FORMATS if row.kind == kind]
+    found = next((row for row in able if wanted in (None, row.name)), None)
+    if found is None:
+        raise InteropValueError(
+            f"format={wanted!r} was given, but the data is {able[0].name}.", "Leave format out."
+        )
     tree = found.read(contents)
     if not found.bounds_itself:
         # Strides of 0 and overlapping views let a small file stand for tensors of any size.

@@ -1,29 +1,23 @@
 """One zlib stream or Zstandard frame around a whole file."""
 
-import re
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from interop._base.errors import InteropValueError
 from interop._storage.failures import corrupt, imported
-from interop._storage.formats import safetensors
+from interop._storage.formats.detect import CODECS, kind_of, starts_as_safetensors
 from interop._storage.io.contents import Contents
 from interop._storage.io.random_access import MemorySource, Reader, Section, Source, new_bytes
 from interop._storage.limits import STRUCTURE_ALLOWANCE, least_input, require_proportion
+from interop._storage.native import safetensors
 from interop._storage.records.tensors import CHUNK_BYTES, Write
 
-CODECS = {"zlib": rb"\x78[\x01\x5e\x9c\xda]", "zstd": rb"\x28\xb5\x2f\xfd"}
 _INPUT_BYTES = 1 << 18
 _EMPTY_DEFLATE_BLOCK = b"\0\0\0\xff\xff"
 _SKIPPABLE_FRAME = b"\x50\x2a\x4d\x18"
-
-
-def codec_of(contents: Contents) -> str | None:
-    found = next((codec for codec, magic in CODECS.items() if re.match(magic, contents.head)), None)
-    return None if safetensors.sniff(contents) else found
 
 
 def _zstandard() -> Any:
@@ -49,7 +43,7 @@ class Compressor:
         self.given += len(data)
 
     def write(self, data: Any) -> None:
-        if not self.taken and safetensors.has_header(bytes(data[:9])):
+        if not self.taken and starts_as_safetensors(bytes(data[:9])):
             self.header = safetensors.header_end(bytes(data[:8]))
         self.taken += len(data)
         self._give(self.engine.compress(data))
@@ -110,7 +104,7 @@ def _chunks(source: Source, codec: str) -> Iterator[bytes]:
     return _inflate(source) if codec == "zlib" else _unzstd(source)
 
 
-def _expanded_size(source: Source, codec: str, judge: Callable[[Contents], object]) -> int:
+def _expanded_size(source: Source, codec: str) -> int:
     """From a safetensors header, or else by counting. Neither keeps the data."""
     chunks, head = _chunks(source, codec), bytearray()
 
@@ -120,13 +114,14 @@ def _expanded_size(source: Source, codec: str, judge: Callable[[Contents], objec
         return MemorySource(head[:count])
 
     start = Contents(read_up_to(1 << 12))
-    if safetensors.has_header(bytes(head[:9])):
+    # What is not read is refused by its start, but for a zip archive, whose directory is at its end.
+    kind = None if start.is_zip else kind_of(start)
+    if kind == "safetensors":
         length = safetensors.header_end(bytes(head[:8]))
         require_proportion(length, source.size, STRUCTURE_ALLOWANCE)
         return safetensors.read_header(read_up_to(length))[2]
-    if codec_of(start):
+    if kind in CODECS:
         raise InteropValueError("It is compressed twice.", "Undo one layer first.")
-    judge(start)
     size = len(head)
     for chunk in chunks:
         size += len(chunk)
@@ -134,9 +129,8 @@ def _expanded_size(source: Source, codec: str, judge: Callable[[Contents], objec
     return size
 
 
-def expand(source: Source, codec: str, judge: Callable[[Contents], object]) -> Source:
-    """`judge` sees the start of the data, and can refuse it before the rest is expanded."""
-    size = _expanded_size(source, codec, judge)
+def _expand(source: Source, codec: str) -> Source:
+    size = _expanded_size(source, codec)
     require_proportion(size, source.size)
     out, offset = new_bytes(size), 0
     for chunk in _chunks(source, codec):
@@ -147,3 +141,11 @@ def expand(source: Source, codec: str, judge: Callable[[Contents], object]) -> S
         out[offset : offset + len(chunk)] = np.frombuffer(chunk, np.uint8)
         offset += len(chunk)
     return MemorySource(out[:offset], private=True)
+
+
+def unwrapped(contents: Contents) -> tuple[Contents, str]:
+    """The contents without any compression, and their kind."""
+    if (kind := kind_of(contents)) not in CODECS:
+        return contents, kind
+    inner = Contents(_expand(contents.source, kind), contents.reading)
+    return inner, kind_of(inner)

@@ -15,18 +15,19 @@ from interop._base.sharding import Box, extents, overlap, whole_box, within
 from interop._convert.exports import assembled
 from interop._core import Buffer
 from interop._storage.failures import corrupt, shown
-from interop._storage.formats import compression, safetensors, torch
+from interop._storage.formats import compression, torch
+from interop._storage.formats.detect import DISTRIBUTED_INDEX
 from interop._storage.io.contents import Contents, Folder
 from interop._storage.io.places import Place
 from interop._storage.io.random_access import Section, Source
 from interop._storage.io.reading import Reading
 from interop._storage.limits import Budget, read_extents
+from interop._storage.native import safetensors
 from interop._storage.pickle.torch_globals import TORCH_GLOBALS
-from interop._storage.pickle.unpickler import PICKLE_START, Unpickler
+from interop._storage.pickle.unpickler import Unpickler
 from interop._storage.records.paths import Position, nest, records_in
 from interop._storage.records.tensors import DenseRecord
 
-INDEX = ".metadata"
 Extents = tuple[int, ...]
 Chunk = tuple[Extents, Extents, Callable[[], Any]]  # its offsets, its shape, and what reads it
 
@@ -86,14 +87,10 @@ class _Checkpoint:
     def item(self, name: str, offsets: Extents | None) -> Any:
         where = self.stored[name][offsets]
         file, start, size = self.file(where["relative_path"]), where["offset"], where["length"]
-        contents = Contents(Section(file, start, size), self.reading)
-        if codec := compression.codec_of(contents):
-            contents = Contents(compression.expand(contents.source, codec, bool), self.reading)
-        return (
-            torch.read(contents)
-            if torch.sniff(contents)
-            else safetensors.read(Contents(Section(file, start, file.size - start)))
-        )
+        contents, kind = compression.unwrapped(Contents(Section(file, start, size), self.reading))
+        if kind in ("torch archive", "torch stream"):
+            return torch.read_archive(contents) if kind == "torch archive" else torch.read_stream(contents)
+        return safetensors.read(Contents(Section(file, start, file.size - start)))
 
     def value(self, name: str, about: Opaque) -> Any:
         files = {where["relative_path"] for where in self.stored.get(name, {}).values()} - self.counted
@@ -129,12 +126,6 @@ class _Checkpoint:
         return nest(entries)
 
 
-def is_index(contents: Contents) -> object:
-    return (
-        PICKLE_START.match(contents.head) and b"torch.distributed.checkpoint.metadata" in contents.head[:64]
-    )
-
-
 def read_index(contents: Contents) -> Tree:
     if contents.place is None:
         raise InteropValueError(
@@ -145,5 +136,5 @@ def read_index(contents: Contents) -> Tree:
 
 
 def read(folder: Folder) -> Tree:
-    index = folder.place.inside(INDEX)
+    index = folder.place.inside(DISTRIBUTED_INDEX)
     return _Checkpoint(index, index.open(folder.reading), folder.reading).tree()

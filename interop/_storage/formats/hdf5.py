@@ -13,13 +13,13 @@ from interop._base.dtypes import ALL_DTYPES
 from interop._base.errors import MAX_DEPTH, InteropValueError, cycle_error, depth_error, summary
 from interop._base.opaque import Opaque
 from interop._storage.failures import corrupt, imported, shown
+from interop._storage.formats.detect import HDF5, KERAS_WEIGHTS
 from interop._storage.io.contents import Contents, Folder
 from interop._storage.io.random_access import Reader, new_bytes
 from interop._storage.limits import STRUCTURE_ALLOWANCE, Budget, read_extents, require_proportion
 from interop._storage.records.rebuilding import Rebuilder
 from interop._storage.records.tensors import DenseRecord, array_record, typed
 
-KERAS_WEIGHTS = "model.weights.h5"
 _OWN_FILTERS = {1, 2, 3, 4, 5, 6, 32000}  # any other makes HDF5 search for plug-ins and load them
 
 
@@ -28,6 +28,13 @@ def _leads_elsewhere(name: str) -> InteropValueError:
         f"Its entry {shown(name)} is an external link or dataset, which leads outside the file.",
         "If you trust it, copy the data into one file with h5py.",
     )
+
+
+def _numeric_attributes(node: Any) -> list[str]:
+    """Only their types are looked at. Keras keeps names and its configuration there, as text."""
+    found = {name: node.attrs.get_id(name) for name in node.attrs}
+    filled = {name: about for name, about in found.items() if about.shape is not None and all(about.shape)}
+    return [name for name, about in filled.items() if about.dtype.kind in "biufc"]
 
 
 class _File:
@@ -49,21 +56,13 @@ class _File:
             raise depth_error()
         if node.id not in self.found:
             self.found[node.id] = self
-            # Only their types are looked at. Keras keeps names and its configuration there, as text.
-            attributes = {name: node.attrs.get_id(name) for name in node.attrs}
-            self.numeric_attributes += [
-                "/".join((*path, name))
-                for name, attribute in attributes.items()
-                if attribute.dtype.kind in "biufc"
-                and attribute.shape is not None
-                and 0 not in attribute.shape
-            ]
+            self.numeric_attributes += ["/".join((*path, name)) for name in _numeric_attributes(node)]
             if isinstance(node, self.h5py.Group):
                 self.found[node.id] = {name: self._member(node, (*path, name)) for name in node}
+            elif isinstance(node, self.h5py.Dataset):
+                self.found[node.id] = self._dataset(node)
             else:
-                self.found[node.id] = (
-                    self._dataset(node) if isinstance(node, self.h5py.Dataset) else str(node.dtype)
-                )
+                self.found[node.id] = str(node.dtype)
         if self.found[node.id] is self:
             raise cycle_error()
         return self.found[node.id]
@@ -111,10 +110,6 @@ class _File:
         return array_record(dtype, shape, False, size, take)
 
 
-def sniff(contents: Contents) -> bool:
-    return contents.head.startswith(b"\x89HDF\r\n\x1a\n")
-
-
 def read(contents: Contents) -> Tree:
     file = _File(contents)
     tree = file.read(file.root, ())
@@ -129,15 +124,11 @@ def _note_assets(names: list[str], notes: list[str]) -> None:
         notes.append(f"The Keras model's assets, {shown(names)}, were not read.")
 
 
-def is_keras_archive(contents: Contents) -> object:
-    return contents.archive and KERAS_WEIGHTS in contents.archive.members
-
-
 def read_keras_archive(contents: Contents) -> Tree:
     archive = contents.archive
     assert archive is not None
     weights = Contents(archive.section(KERAS_WEIGHTS), contents.reading)
-    if not sniff(weights):
+    if not weights.head.startswith(HDF5):
         raise InteropValueError("It is a Keras model whose weights are corrupt.", "Fetch or save it again.")
     _note_assets([name for name in archive.members if name.startswith("assets/")], contents.reading.notes)
     return read(weights)

@@ -237,8 +237,8 @@ def _write_archive(attributes: dict[str, Any], write: Write, extra: dict[str, by
             archive.writestr(zipfile.ZipInfo(_ROOT + name), data)
 
 
-read = partial(torch.read, dotted_names=False)
-read_ot = partial(torch.read, dotted_names=True)
+read = partial(torch.read_archive, dotted_names=False)
+read_ot = partial(torch.read_archive, dotted_names=True)
 
 
 def write(tree: Tree, write: Write) -> None:

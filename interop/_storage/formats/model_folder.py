@@ -22,7 +22,7 @@ _WEIGHTS = [
 _OTHER_NAMES = ("*.index.json", "*.index.*.json", "*.weights.json", "*.safetensors")
 
 
-def _weights_in(folder: Place) -> str | None:
+def weights_in(folder: Place) -> str | None:
     names = folder.names()
     if usual := next((name for name in _WEIGHTS if (name in names if names else folder.has(name))), None):
         return usual
@@ -34,15 +34,9 @@ def _parts_with_weights(folder: Place) -> list[str]:
     return [name for name in folder.names() if set(folder.joined(name).names()) & set(_WEIGHTS)]
 
 
-def sniff(folder: Place) -> object:
-    return _weights_in(folder)
-
-
 def read(folder: Folder) -> Tree:
-    name = str(_weights_in(folder.place))
-    adapters = [
-        other for other in fnmatch.filter(folder.place.names(), "adapter_model.*") if "adapter" not in name
-    ]
+    name = str(weights_in(folder.place))
+    adapters = [] if "adapter" in name else fnmatch.filter(folder.place.names(), "adapter_model.*")
     if others := [*_parts_with_weights(folder.place), *adapters]:
         folder.reading.notes.append(f"The folder has more weights in {shown(others)}, which were not read.")
     return folder.read_file(folder.place.inside(name))
@@ -51,12 +45,10 @@ def read(folder: Folder) -> Tree:
 def refusal(folder: Place) -> IsADirectoryError:
     """For a folder that no format recognises."""
     if parts := _parts_with_weights(folder):
-        return IsADirectoryError(
-            errno.EISDIR, f"It is a folder of several models, {shown(parts)}. Pass one of them."
+        problem = f"It is a folder of several models, {shown(parts)}. Pass one of them."
+    else:
+        problem = (
+            f"It is a folder, and not one checkpoint: it holds {shown(folder.names())}. Pass the checkpoint "
+            "in it, or for shards their .index.json file."
         )
-    return IsADirectoryError(
-        errno.EISDIR,
-        f"It is a folder, and not one checkpoint: it holds {shown(folder.names())}. Pass the checkpoint in "
-        "it, "
-        "or for shards their .index.json file.",
-    )
+    return IsADirectoryError(errno.EISDIR, problem)

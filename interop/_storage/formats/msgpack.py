@@ -1,7 +1,5 @@
 """Flax's MessagePack files, through msgpack."""
 
-import functools
-import re
 from typing import Any
 
 from interop._base.aliases import Tree
@@ -9,17 +7,12 @@ from interop._base.dtypes import ALL_DTYPES
 from interop._base.errors import MAX_DEPTH, InteropValueError, depth_error
 from interop._base.opaque import Opaque
 from interop._storage.failures import corrupt, imported, shown
-from interop._storage.io.boxes import read_box
+from interop._storage.io.boxes import record_at
 from interop._storage.io.contents import Contents
 from interop._storage.io.random_access import MemorySource, Reader, Section, Source
 from interop._storage.limits import read_extents
-from interop._storage.records.tensors import DenseRecord, concatenated, typed, written_by_jax
+from interop._storage.records.tensors import DenseRecord, concatenated, written_by_jax
 
-# A map whose first key is text, or a lone array.
-_START = re.compile(
-    rb"(?:[\x81-\x8f]|\xde..|\xdf\0...)(?:[\xa1-\xbf]|\xd9.)[^\0-\x1f]|(?:\xc7.|\xc8..|\xc9....|\xd8)\x01\x93",
-    re.DOTALL,
-)
 _ARRAY, _COMPLEX, _SCALAR = 1, 2, 3  # Flax's extension types
 _MAPS, _LISTS = {*range(0x80, 0x90), 0xDE, 0xDF}, {*range(0x90, 0xA0), 0xDC, 0xDD}
 _LENGTH_BYTES = {0xC8: 2, 0xC9: 4}  # of the extensions that are long enough to leave in the file
@@ -34,27 +27,21 @@ def _unpacker(source: Source, **options: Any) -> Any:
     return unpacker(Reader(source), read_size=1 << 10, max_buffer_size=room, **options)
 
 
-def _array(source: Source) -> DenseRecord | Opaque:
+def _array(source: Source) -> Any:
     """The payload is a list of the shape, the dtype's name and the bytes."""
     fields = _unpacker(source)
-    count, shape, dtype = (
-        fields.read_array_header(),
-        read_extents(fields.unpack(), "a shape"),
-        fields.unpack(),
-    )
+    count = fields.read_array_header()
+    shape, dtype = read_extents(fields.unpack(), "a shape"), fields.unpack()
     start = fields.tell() + _DATA_HEADER_BYTES[source.read(fields.tell(), 1)[0]]
     size = source.size - start
     if count != 3 or not isinstance(dtype, str):
         raise corrupt("an array is not a shape, a dtype and bytes")
     if dtype not in ALL_DTYPES:
-        raw = DenseRecord("uint8", (size,), lambda: typed(source.take(start, size), "uint8", (size,)))
-        return Opaque("numpy.ndarray", (shape, dtype, "C"), raw)
-    record = DenseRecord(dtype, shape, lambda: typed(source.take(start, size), dtype, shape))
+        return Opaque("numpy.ndarray", (shape, dtype, "C"), record_at(source, start, "uint8", (size,)))
+    record = record_at(source, start, dtype, shape)
     if record.nbytes != size:
         raise corrupt(f"a {dtype} array of shape {shape} does not have the size of its {size:,} bytes")
-    record.fetch_box = functools.partial(read_box, source, start, dtype, shape, None)
-    written_by_jax(record)
-    return record
+    return written_by_jax(record)
 
 
 def _extension(code: int, source: Source) -> Any:
@@ -64,15 +51,14 @@ def _extension(code: int, source: Source) -> Any:
         return Opaque("msgpack.ExtType", (code, source.read(0, source.size)))
     array = _array(source)
     is_scalar = code == _SCALAR and isinstance(array, DenseRecord) and not array.shape
-    return array.fetch().to_numpy()[()] if is_scalar and isinstance(array, DenseRecord) else array
+    return array.fetch().to_numpy()[()] if is_scalar else array
 
 
-class _Walk:
+class _Parser:
     """Steps through the containers itself, so that the arrays stay in the file until they are needed."""
 
     def __init__(self, source: Source) -> None:
-        self.source = source
-        self.first_byte = functools.partial(_byte_at, Reader(source))
+        self.source, self.peeker = source, Reader(source)
         self._restart(0)
 
     def _restart(self, offset: int) -> None:
@@ -88,8 +74,10 @@ class _Walk:
         return self.start + int(self.unpacker.tell())
 
     def value(self, depth: int) -> Any:
-        at = self.position
-        kind = self.first_byte(at)
+        self.peeker.seek(at := self.position)
+        if not (first := self.peeker.read(1)):
+            raise corrupt("the MessagePack data stops early")
+        kind = first[0]
         if kind in _LENGTH_BYTES:
             header = self.source.read(at + 1, _LENGTH_BYTES[kind] + 1)
             payload = Section(self.source, at + 1 + len(header), int.from_bytes(header[:-1], "big"))
@@ -109,13 +97,6 @@ class _Walk:
         return _interpreted(dict(pairs))
 
 
-def _byte_at(reader: Reader, offset: int) -> int:
-    reader.seek(offset)
-    if not (found := reader.read(1)):
-        raise corrupt("the MessagePack data stops early")
-    return found[0]
-
-
 def _interpreted(found: dict[Any, Any]) -> Any:
     for value in found.values():
         if isinstance(value, str) and value.startswith("PLACEHOLDER://"):
@@ -130,13 +111,9 @@ def _interpreted(found: dict[Any, Any]) -> Any:
     return written_by_jax(concatenated("a chunked array", chunks, read_extents(shape, "a shape")))
 
 
-def sniff(contents: Contents) -> object:
-    return _START.match(contents.head)
-
-
 def read(contents: Contents) -> Tree:
-    walk = _Walk(contents.source)
-    tree = walk.value(0)
-    if walk.position < contents.source.size:
+    parser = _Parser(contents.source)
+    tree = parser.value(0)
+    if parser.position < contents.source.size:
         raise corrupt("other data follows the MessagePack value")
     return tree

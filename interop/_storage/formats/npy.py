@@ -4,6 +4,7 @@ import ast
 import io
 import math
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 from numpy.lib import format as npy
@@ -22,6 +23,7 @@ from interop._storage.records.tensors import DenseRecord, array_record
 
 _MAX_HEADER = 10_000  # NumPy's own limit
 HEADER_BYTES = _MAX_HEADER + 12
+_HEADER_READERS = {1: npy.read_array_header_1_0, 2: npy.read_array_header_2_0, 3: npy.read_array_header_2_0}
 
 
 def read_array(
@@ -31,13 +33,9 @@ def read_array(
     stream = io.BytesIO(head)
     try:
         major, _ = npy.read_magic(stream)
-        read_header = {
-            1: npy.read_array_header_1_0,
-            2: npy.read_array_header_2_0,
-            3: npy.read_array_header_2_0,
-        }
+        read_header = _HEADER_READERS[major]
         with without_warnings():  # NumPy's, about a header from Python 2
-            shape, by_column, dtype = read_header[major](stream, _MAX_HEADER)
+            shape, by_column, dtype = read_header(stream, _MAX_HEADER)
     except Exception as error:
         raise corrupt(f"its .npy header is invalid ({summary(error)})") from error
     start, shape = stream.tell(), read_extents(shape, "a shape")
@@ -45,25 +43,16 @@ def read_array(
         return read_pickle(start)
     if major == 3 and dtype.names:  # NumPy's public reader took the header's UTF-8 for Latin-1
         dtype = npy.descr_to_dtype(ast.literal_eval(head[12:start].decode())["descr"])
+    size, take = size - start, partial(take_from, start)
     if dtype.name.startswith("void") and dtype.names is None:  # as .npy records bfloat16 and float8
-        raw = array_record(
-            np.dtype(np.uint8),
-            (math.prod(shape) * dtype.itemsize,),
-            False,
-            size - start,
-            lambda: take_from(start),
-        )
+        raw = array_record(np.dtype(np.uint8), (math.prod(shape) * dtype.itemsize,), False, size, take)
         return Opaque("numpy.ndarray", (shape, dtype.name, "F" if by_column else "C"), raw)
-    return array_record(dtype, shape, by_column, size - start, lambda: take_from(start))
+    return array_record(dtype, shape, by_column, size, take)
 
 
 def unpickled(source: Source, start: int, notes: list[str]) -> Tree:
     unpickler = Unpickler(Section(source, start, source.size - start), IN_BARE_PICKLES, notes)
     return unpickler.finish(unpickler.load())
-
-
-def sniff(contents: Contents) -> bool:
-    return contents.head.startswith(b"\x93NUMPY")
 
 
 def read(contents: Contents) -> Tree:

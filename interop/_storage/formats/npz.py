@@ -11,10 +11,6 @@ from interop._storage.io.contents import Contents
 from interop._storage.records.matrices import INDEX_ARRAYS, read_matrix
 
 
-def sniff(contents: Contents) -> object:
-    return contents.archive and all(name.endswith(".npy") for name in contents.archive.members)
-
-
 def _read_member(archive: Archive, name: str, notes: list[str]) -> Tree:
     try:
         return read_array(

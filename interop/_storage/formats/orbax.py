@@ -127,17 +127,16 @@ def _is_step(folder: Place) -> bool:
     return any(map(folder.has, (TREE_MARK, STEP_MARK, f"default/{TREE_MARK}")))
 
 
-def _latest_step(folder: Place) -> str | None:
+def latest_step(folder: Place) -> Place | None:
+    """The folder itself if it is a step, or else the last one inside it."""
+    if _is_step(folder):
+        return folder
     steps = [(int(found[1]), name) for name in folder.names() if (found := _STEP_FOLDER.fullmatch(name))]
-    return next((name for _, name in sorted(steps, reverse=True) if _is_step(folder.joined(name))), None)
-
-
-def sniff(folder: Place) -> object:
-    return _is_step(folder) or _latest_step(folder)
+    names = [name for _, name in sorted(steps, reverse=True)]
+    return next((folder.inside(name) for name in names if _is_step(folder.joined(name))), None)
 
 
 def read(folder: Folder) -> Tree:
-    place = folder.place
-    if ".orbax-checkpoint-tmp" in place.name:
+    if ".orbax-checkpoint-tmp" in folder.place.name:
         raise InteropValueError("Orbax has not finished writing it.", "Wait, or load an earlier step.")
-    return _read_step(place if _is_step(place) else place.inside(str(_latest_step(place))), folder.reading)
+    return _read_step(latest_step(folder.place) or folder.place, folder.reading)

@@ -9,14 +9,12 @@ import numpy as np
 from interop._base.aliases import Tree
 from interop._base.dtypes import STANDARD_DTYPES, unsupported
 from interop._base.errors import InteropTypeError, InteropValueError, missing_package, type_name
-from interop._convert.numbers import is_number_list
-from interop._core import Buffer, to
+from interop._core import Buffer
 from interop._storage.failures import corrupt, shown
-from interop._storage.formats.unreadable import TEXT, known_elsewhere
 from interop._storage.io.contents import Contents
 from interop._storage.io.random_access import MemorySource
 from interop._storage.limits import read_extents
-from interop._storage.records.capture import canonical_entries, capture
+from interop._storage.records.capture import canonical_entries, numbers_as_record
 from interop._storage.records.tagged import without_attributes
 from interop._storage.records.tensors import (
     DenseRecord,
@@ -28,8 +26,6 @@ from interop._storage.records.tensors import (
     record_of,
 )
 
-# A dense or sparse field, its length, and the first field inside it; or cls_name before that.
-START = re.compile(rb"[\x0a\x12][\x80-\xff]{0,4}[\x01-\x7f][\x0a\x12\x1a]|\x1a[\x04-\x0a][a-z]{4}")
 _MAX_BYTES = 2**31 - 2**12  # protobuf's limit, less room for the other fields
 _DENSE_CLASSES = {name: name for name in ("numpy", "torch", "tensorflow", "paddle")}
 _SPARSE_CLASSES = {"numpy": "scipy", "torch": "torch", "tensorflow": "tensorflow"}
@@ -132,10 +128,6 @@ def _read_sparse(message: Any) -> SparseRecord:
     return SparseRecord(shape, _parameter(message, "sparse_format") or "coo", values, indices)
 
 
-def sniff(contents: Contents) -> object:
-    return START.match(contents.head) and not (TEXT.match(contents.head) or known_elsewhere(contents.head))
-
-
 def read(contents: Contents) -> Record:
     return read_tensor(parse("NdArrayProto", contents.source.peek(0, 2**31)))
 
@@ -190,8 +182,7 @@ def _write_sparse(message: Any, record: SparseRecord) -> None:
 
 
 def write(tree: Tree, write: Write) -> None:
-    if is_number_list(tree) or isinstance(tree, int | float | complex | np.generic):
-        tree = capture(to(tree, "numpy"))
+    tree = numbers_as_record(tree)
     if not isinstance(tree, Record):
         kind = type_name(without_attributes(tree))
         raise InteropTypeError(f"An NdArrayProto holds one tensor, and this is a {kind}.", _OWN_FORMAT)

@@ -1,11 +1,10 @@
 """A checkpoint split over several files, with a JSON index that says which holds each tensor."""
 
-import re
 from typing import Any
 
 from interop._base.errors import InteropValueError
 from interop._storage.failures import corrupt, explained, shown
-from interop._storage.formats.unreadable import SPACE, known_elsewhere, not_read
+from interop._storage.formats.detect import Unread
 from interop._storage.io.contents import Contents
 from interop._storage.io.random_access import Source
 from interop._storage.limits import MAX_HEADER_BYTES, read_json
@@ -16,28 +15,18 @@ from interop._trees.attributes import Attribute
 def _read_places(source: Source) -> dict[str, list[str]]:
     """The file that holds each tensor. Keras names groups instead, and one can span several files."""
     if source.size > MAX_HEADER_BYTES:
-        raise not_read("a JSON document too large to be an index of shards")
+        raise Unread("a JSON document too large to be an index of shards").error()
     index = read_json(source.read(0, source.size), "it starts as JSON, but")
     if "weight_map" not in index:
-        advice = (
-            'An index of shards would have a "weight_map". Pass the weights\' own file, or fetch it again.'
-        )
-        raise not_read(f"a JSON document, {shown(index)}", advice)
-    places = index["weight_map"]
-    listed = (
-        {key: names if isinstance(names, list) else [names] for key, names in places.items()}
-        if isinstance(places, dict)
-        else None
-    )
-    if listed is None or not all(
-        names and all(isinstance(name, str) for name in names) for names in listed.values()
-    ):
-        raise corrupt("the index's weight_map does not map names to files")
-    return listed
-
-
-def sniff(contents: Contents) -> object:
-    return re.match(SPACE + rb"\{", contents.head) and not known_elsewhere(contents.head)
+        raise Unread(
+            f"a JSON document, {shown(index)}",
+            'An index of shards would have a "weight_map". Pass the weights\' own file, or fetch it again.',
+        ).error()
+    if isinstance(places := index["weight_map"], dict):
+        listed = {key: names if isinstance(names, list) else [names] for key, names in places.items()}
+        if all(names and all(isinstance(name, str) for name in names) for names in listed.values()):
+            return listed
+    raise corrupt("the index's weight_map does not map names to files")
 
 
 def _to_nested(path: list[Any], node: Any) -> Pairs:

@@ -21,7 +21,6 @@ from interop._storage.records.paths import Path, nest
 from interop._storage.records.tensors import DenseRecord
 
 INDEX, STATE_FILE, SAVED_MODEL = ".index", "checkpoint", "saved_model.pb"
-_TABLE_FOOTER = b"\x57\xfb\x80\x8b\x24\x75\x47\xdb"
 _OBJECT_GRAPH = "_CHECKPOINTABLE_OBJECT_GRAPH"  # structure, which the names repeat
 _ATTRIBUTES, _SLOT = "/.ATTRIBUTES/", "/.OPTIMIZER_SLOT/"
 
@@ -81,10 +80,6 @@ def read_prefix(folder: Place, prefix: str, reading: Reading) -> Tree:
         return values  # a variable that has children cannot be nested
 
 
-def is_index(contents: Contents) -> bool:
-    return contents.source.peek(max(contents.source.size - 8, 0), 8) == _TABLE_FOOTER
-
-
 def read_index(contents: Contents) -> Tree:
     place = contents.place
     if place is None or not place.name.endswith(INDEX):
@@ -100,7 +95,7 @@ def _text(place: Place, reading: Reading) -> bytes:
     return source.read(0, source.size)
 
 
-def _latest_prefix(folder: Place) -> str | None:
+def latest_prefix(folder: Place) -> str | None:
     """The one that the state file names, or else the only one."""
     prefixes = [name.removesuffix(INDEX) for name in folder.names() if name.endswith(INDEX)]
     if not (prefixes and folder.has(STATE_FILE)):
@@ -113,11 +108,7 @@ def _latest_prefix(folder: Place) -> str | None:
 
 
 def read_latest(folder: Folder) -> Tree:
-    return read_prefix(folder.place, str(_latest_prefix(folder.place)), folder.reading)
-
-
-def has_checkpoint(folder: Place) -> bool:
-    return _latest_prefix(folder) is not None
+    return read_prefix(folder.place, str(latest_prefix(folder.place)), folder.reading)
 
 
 def read_saved_model(folder: Folder) -> Tree:

@@ -1,5 +1,6 @@
 """Reads what torch.save writes, in its zip and older forms, and libtorch's archives."""
 
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -9,6 +10,7 @@ from interop._base.errors import InteropValueError
 from interop._base.opaque import Opaque
 from interop._storage.failures import corrupt, shown
 from interop._storage.formats import annex
+from interop._storage.formats.detect import TORCH_STREAM, torch_root
 from interop._storage.io.archives import Archive
 from interop._storage.io.contents import Contents
 from interop._storage.io.random_access import Section, Source
@@ -17,10 +19,9 @@ from interop._storage.limits import is_count
 from interop._storage.pickle.common_globals import source_of_bytes
 from interop._storage.pickle.stand_ins import Global, NotRebuilt
 from interop._storage.pickle.torch_globals import TORCH_GLOBALS, Storage, Stored, dtype_of
-from interop._storage.pickle.unpickler import PICKLE_START, Unpickler
+from interop._storage.pickle.unpickler import Unpickler
 from interop._storage.records.tensors import Record
 
-_MAGIC = 0x1950A86A20F9469CFC6C
 # Our writer adds this member when a "|" in a name is meant as it stands.
 LITERAL_NAMES = "extra/literal_names"
 
@@ -47,26 +48,6 @@ class _Storages:
         return known if known.dtype == dtype else storage  # empty ones of several dtypes can share a key
 
 
-def _root_of(archive: Archive) -> str | None:
-    """The one folder that a torch archive keeps everything in."""
-    pickles = [name for name in archive.members if name.partition("/")[2] == "data.pkl"]
-    return pickles[0].removesuffix("data.pkl") if len(pickles) == 1 else None
-
-
-def is_archive(contents: Contents) -> bool:
-    return contents.archive is not None and _root_of(contents.archive) is not None
-
-
-def _is_stream(head: bytes) -> object:
-    return head.startswith(b"L%dL" % _MAGIC) or (
-        PICKLE_START.match(head) and _MAGIC.to_bytes(10, "little") in head[:24]
-    )
-
-
-def sniff(contents: Contents) -> object:
-    return is_archive(contents) or _is_stream(contents.head)
-
-
 def _read_pickle(
     archive: Archive, stem: str, big_endian: bool, reading: Reading
 ) -> tuple[Any, Tree, set[str]]:
@@ -88,17 +69,16 @@ def _read_pickle(
     return loaded, tree, {f"{stem}/{key}" for key in storages.found}
 
 
-def read(contents: Contents, *, dotted_names: bool | None = None) -> Tree:
+def read_archive(contents: Contents, *, dotted_names: bool | None = None) -> Tree:
     """`dotted_names` says whether "|" in a module's names stands for ".". By default the archive tells."""
     archive, reading = contents.archive, contents.reading
-    if archive is None:
-        return _read_stream(contents.source, reading)
+    assert archive is not None
     if archive.first_offset:
         raise InteropValueError(
             "It is several torch archives in a row, as one piece of a distributed checkpoint is.",
             "Pass the checkpoint's folder to interop.load.",
         )
-    root = _root_of(archive) or ""
+    root = torch_root(archive) or ""
     order = archive.head(f"{root}byteorder", 16) if f"{root}byteorder" in archive.members else b"little"
     if order not in (b"little", b"big"):
         raise corrupt(f"its byte order is {order!r}")
@@ -146,9 +126,8 @@ def _open_stream(source: Source, reading: Reading) -> tuple[Unpickler, Any]:
     unpickler = Unpickler(source, TORCH_GLOBALS, reading.notes, storages.refer)
     _magic, _protocol, _system, loaded, keys = (unpickler.load() for _ in range(5))
     offset = unpickler.reader.tell()
-    if not (isinstance(keys, list) and all(isinstance(key, str) for key in keys)) or sorted(keys) != sorted(
-        storages.found
-    ):
+    are_keys = isinstance(keys, list) and all(isinstance(key, str) for key in keys)
+    if not are_keys or sorted(keys) != sorted(storages.found):
         raise corrupt("its list of storages is not the one that its tensors use")
     for key in keys:
         storage = storages.found[key]
@@ -163,17 +142,16 @@ def _open_stream(source: Source, reading: Reading) -> tuple[Unpickler, Any]:
     return unpickler, loaded
 
 
-def _read_stream(source: Source, reading: Reading) -> Tree:
-    unpickler, loaded = _open_stream(source, reading)
+def read_stream(contents: Contents) -> Tree:
+    unpickler, loaded = _open_stream(contents.source, contents.reading)
     return unpickler.finish(loaded)
 
 
 def _pickled_storage(data: Any) -> Storage:
     """Outside torch.save, a storage pickles itself as a file of the older form."""
     source = source_of_bytes(data)
-    if not _is_stream(source.peek(0, 32)) or not isinstance(
-        loaded := _open_stream(source, Reading())[1], Storage
-    ):
+    is_stream = re.match(TORCH_STREAM, source.peek(0, 32), re.DOTALL)
+    if not (is_stream and isinstance(loaded := _open_stream(source, Reading())[1], Storage)):
         raise NotRebuilt
     return loaded
 

@@ -1,12 +1,13 @@
 """Reads one box of a stored tensor, such as a process's shard, without the rest."""
 
 import math
+from functools import partial
 
 from interop._base.dtypes import itemsize
 from interop._base.sharding import Box, extents
 from interop._core import Buffer, allocate
 from interop._storage.io.random_access import Source
-from interop._storage.records.tensors import CHUNK_BYTES, raw_bytes, typed
+from interop._storage.records.tensors import CHUNK_BYTES, DenseRecord, raw_bytes, typed
 
 _SKIPPED_GAP = 1 << 10  # a smaller one is quicker to read than to step over
 
@@ -31,14 +32,10 @@ def read_box(
 
 def _fill(source: Source, start: int, strides: tuple[int, ...], out: Buffer) -> None:
     height, *row = out.shape
-    row_span = out.itemsize + sum(
-        (count - 1) * stride for count, stride in zip(row, strides[1:], strict=True)
-    )
+    steps = list(zip(row, strides[1:], out.strides[1:], strict=True))
+    row_span = out.itemsize + sum((count - 1) * given for count, given, _ in steps)
     if row and (strides[0] - row_span >= _SKIPPED_GAP or row_span > CHUNK_BYTES):
-        is_dense = all(
-            count == 1 or given == own
-            for count, given, own in zip(row, strides[1:], out.strides[1:], strict=True)
-        )
+        is_dense = all(count == 1 or given == own for count, given, own in steps)
         for index, raw in enumerate(raw_bytes(out).reshape(height, -1)):
             if is_dense:
                 source.require(start + index * strides[0], row_span)
@@ -51,3 +48,12 @@ def _fill(source: Source, start: int, strides: tuple[int, ...], out: Buffer) -> 
         rows = out._rows(first, min(first + step, height))
         raw = source.take(start + first * strides[0], (rows.shape[0] - 1) * strides[0] + row_span)
         typed(raw, out.dtype, rows.shape, strides)._copy_into(rows)
+
+
+def record_at(source: Source, offset: int, dtype: str, shape: tuple[int, ...]) -> DenseRecord:
+    """A tensor that lies at this offset in C order."""
+
+    def fetch() -> Buffer:
+        return typed(source.take(offset, math.prod(shape) * itemsize(dtype)), dtype, shape)
+
+    return DenseRecord(dtype, shape, fetch, None, partial(read_box, source, offset, dtype, shape, None))

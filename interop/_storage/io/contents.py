@@ -1,4 +1,4 @@
-"""A file or a folder as a format's `sniff` and `read` are given it."""
+"""A file or a folder as detection and the readers are given it."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -24,12 +24,8 @@ class Contents:
         place: Place | None = None,
         read_shard: ReadFile | None = None,
     ) -> None:
-        self.source, self.reading, self.place, self.read_shard = (
-            source,
-            reading or Reading(),
-            place,
-            read_shard,
-        )
+        self.source, self.reading = source, reading or Reading()
+        self.place, self.read_shard = place, read_shard
         self.head = source.peek(0, _HEAD_BYTES)
         self.is_zip = self.head.startswith((b"PK\3\4", b"PK\5\6"))
 

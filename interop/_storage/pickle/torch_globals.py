@@ -11,14 +11,14 @@ from interop._base.aliases import Array
 from interop._base.dtypes import ALL_DTYPES, itemsize
 from interop._base.opaque import Opaque
 from interop._base.sharding import Box
-from interop._core import Buffer
+from interop._core import Buffer, allocate
 from interop._storage.failures import corrupt, shown
 from interop._storage.io.boxes import read_box
 from interop._storage.io.random_access import Source
 from interop._storage.limits import is_count, read_extents
 from interop._storage.pickle.common_globals import GLOBALS, PickledArray
 from interop._storage.pickle.stand_ins import Annotated, Global, NotRebuilt, Pending
-from interop._storage.records.tensors import DenseRecord, SparseRecord, typed
+from interop._storage.records.tensors import DenseRecord, SparseRecord, cut_out, typed
 
 STORAGE_NAMES = {
     "bool": "Bool",
@@ -94,18 +94,15 @@ def _tensor(
     def fetch() -> Buffer:
         raw = storage.fetch(*((0, 0) if empty else (offset * size, (last + 1 - offset) * size)))
         buffer = typed(raw, kind, shape, steps, big_endian=storage.big_endian)
-        if conjugated or negated:  # torch stores such a view's memory and leaves the sign to the reader
-            buffer = buffer._copy()
-            for wanted, operation in ((conjugated, np.conjugate), (negated, np.negative)):
-                if wanted:
-                    operation(buffer.to_numpy(), out=buffer.to_numpy())
+        for is_wanted, operation in ((conjugated, np.conjugate), (negated, np.negative)):
+            if is_wanted:  # torch stores such a view's memory and leaves the sign to the reader
+                stored, buffer = buffer, allocate(shape, kind)
+                operation(stored.to_numpy(), out=buffer.to_numpy())
         return buffer
 
     def fetch_box(box: Box) -> Buffer:
         source = None if conjugated or negated or storage.big_endian else storage.stored.locate()
-        return (
-            read_box(source, offset * size, kind, shape, steps, box) if source else fetch()._box(box)._copy()
-        )
+        return read_box(source, offset * size, kind, shape, steps, box) if source else cut_out(fetch(), box)
 
     record = DenseRecord(kind, shape, fetch, "torch", fetch_box)
     return storage.views.setdefault((kind, offset, shape, steps, conjugated, negated), record)

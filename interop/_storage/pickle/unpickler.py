@@ -8,7 +8,6 @@ overflow the C stack, it sets attributes on whatever it is given, and it cannot 
 
 import os
 import pickletools
-import re
 from collections.abc import Callable, Mapping, Sized
 from typing import Any
 
@@ -22,13 +21,13 @@ from interop._storage.records.tagged import is_loadable
 from interop._storage.records.values import bounded_key
 from interop._trees.attributes import Attribute
 
-PICKLE_START = re.compile(rb"\x80[\x02-\x05]|c[\w.]+\n[\w.]+\n|\(+[dl]p\d+\n|\(*[}\]]q[\0\x01]")
 _OPCODES = {opcode.code.encode("latin-1"): opcode for opcode in pickletools.opcodes}
 _LITERALS = {
     *("INT", "BININT", "BININT1", "BININT2", "LONG", "LONG1", "LONG4", "FLOAT", "BINFLOAT"),
     *("BINSTRING", "SHORT_BINSTRING", "UNICODE", "BINUNICODE", "SHORT_BINUNICODE", "BINUNICODE8"),
     "SHORT_BINBYTES",
 }
+_SINCE_MARK = {"TUPLE", "LIST", "DICT", "FROZENSET", "APPENDS", "SETITEMS", "ADDITEMS", "POP_MARK", "OBJ"}
 _ESCAPED = {"GLOBAL", "INST", "STRING", "PERSID"}  # pickletools would warn about their odd backslashes
 _LENGTH_BYTES = {"BINBYTES": 4, "BINBYTES8": 8, "BYTEARRAY8": 8}
 _CONSTANTS = {"NONE": None, "NEWTRUE": True, "NEWFALSE": False, "EMPTY_TUPLE": ()}
@@ -114,17 +113,7 @@ class Unpickler:
             stack.append(_EMPTIES[name]())
         elif name in ("TUPLE1", "TUPLE2", "TUPLE3"):
             stack.append(tuple([stack.pop() for _ in range(int(name[-1]))][::-1]))
-        elif name in (
-            "TUPLE",
-            "LIST",
-            "DICT",
-            "FROZENSET",
-            "APPENDS",
-            "SETITEMS",
-            "ADDITEMS",
-            "POP_MARK",
-            "OBJ",
-        ):
+        elif name in _SINCE_MARK:
             self.stack = self.marks.pop()
             self._gather(name, stack)
         elif name in ("APPEND", "SETITEM"):

@@ -14,11 +14,12 @@ from interop._base.errors import InteropError, InteropValueError, type_name
 from interop._base.opaque import Opaque
 from interop._convert.exports import export_dense, export_whole, host_array, on_host
 from interop._convert.external import EXTERNAL
+from interop._convert.numbers import is_number_list
 from interop._convert.sources import describe, guarded, source_of
 from interop._convert.sparse.order import canonicalize
 from interop._convert.sparse.read import read_entries, require_zero_fill
 from interop._convert.ties import is_value
-from interop._core import Buffer, LoadedBackend, MemoryKey
+from interop._core import Buffer, LoadedBackend, MemoryKey, to
 from interop._integrations.labels import require_no_labels
 from interop._protocol.forms import Deferred, Sparse
 from interop._storage.limits import MAX_RANK, STRUCTURE_ALLOWANCE, require_proportion
@@ -218,6 +219,12 @@ def capture(tree: Tree) -> Tree:
     return _Capturing().rebuilt(tree)
 
 
+def numbers_as_record(tree: Tree) -> Tree:
+    """For a format that holds only a tensor. Anything but a number or a list of them stays as it is."""
+    is_numbers = is_number_list(tree) or isinstance(tree, int | float | complex | np.generic)
+    return capture(to(tree, "numpy")) if is_numbers else tree
+
+
 class _Recapturing(_Storing):
     def substitute(self, node: Any) -> Any:
         if isinstance(node, Opaque):
@@ -228,9 +235,8 @@ class _Recapturing(_Storing):
             return {name: node[name] for name in node.dtype.names}
         if node.dtype.name in ALL_DTYPES:
             return capture_part(node)
-        require_proportion(
-            8 * math.prod(extent or 1 for extent in node.shape), node.nbytes, STRUCTURE_ALLOWANCE
-        )
+        list_bytes = 8 * math.prod(extent or 1 for extent in node.shape)
+        require_proportion(list_bytes, node.nbytes, STRUCTURE_ALLOWANCE)
         return (node if node.dtype.kind in "SUV" else node.astype(str)).tolist()
 
     def visit(self, leaf: Any) -> Any:

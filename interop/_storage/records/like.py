@@ -10,10 +10,7 @@ import numpy as np
 from interop._base.aliases import Target, Tree
 from interop._base.errors import InteropError, InteropValueError, type_name
 from interop._base.opaque import Opaque
-from interop._base.spec import Spec, stated_dtype
-from interop._convert.arguments import read_request, target_name
-from interop._convert.sources import describe, tensor_source
-from interop._protocol.registry import backend_of, imported_adapters
+from interop._protocol.registry import backend_of
 from interop._storage.failures import listed, shown
 from interop._storage.records.asides import (
     is_dtype,
@@ -23,56 +20,23 @@ from interop._storage.records.asides import (
     static_fields,
 )
 from interop._storage.records.capture import is_storable
-from interop._storage.records.like_casts import cast_record, number_record
 from interop._storage.records.like_containers import can_hold, entries_for, is_collection, is_positional
-from interop._storage.records.like_tensors import TemplateTensors
+from interop._storage.records.like_tensors import NUMBERS, TemplateTensors, wanted_by
 from interop._storage.records.paths import Path, dotted, key_text, records_in
-from interop._storage.records.restore import Restorer, local_bytes
+from interop._storage.records.restore import Restorer
 from interop._storage.records.tagged import CONTEXT, Tagged
 from interop._storage.records.tensors import DenseRecord, Record
 from interop._trees import containers
-from interop._trees.attributes import (
-    METADATA,
-    Attribute,
-    cached_names,
-    has_room_for,
-    state_of,
-)
+from interop._trees.attributes import METADATA, Attribute, cached_names, has_room_for, state_of
 from interop._trees.containers import NO_CONTEXT, Items, Opened
 from interop._trees.walk import flatten
 
 Make = Callable[[], Any]
 
-_NUMBERS = (bool, int, float, complex, np.number, np.bool_)
-
-
-def _tensor_template(leaf: Any) -> tuple[Spec, Any, Callable[[Any], Any] | None] | None:
-    """What a leaf asks for, the target to convert to, and a last step; or None if it is no tensor."""
-    if type(leaf) in containers.PLAIN_TYPES or isinstance(leaf, np.generic):
-        return None
-    if isinstance(leaf, Spec):
-        return leaf, leaf if leaf.backend else None, None
-    for adapter in imported_adapters():
-        if found := adapter.read_template(leaf):
-            return found[0], found[0], found[1]
-    source = tensor_source(leaf)
-    return (describe(leaf, source), leaf, None) if source else None
-
-
-def _asked_dtype(leaf: Any, spec: Spec) -> str | None:
-    """A description states its dtype. A tensor only happens to have one, as does a traced Python number."""
-    if isinstance(leaf, Spec):
-        return stated_dtype(leaf)
-    return (
-        None if backend_of(leaf) or getattr(leaf, "weak_type", False) or tensor_source(leaf) else spec.dtype
-    )
-
 
 def _needs_nothing(template: Any) -> bool:
     """Whether it holds only None and code, which writers leave out."""
-    return all(
-        leaf is None or not (_tensor_template(leaf) or is_storable(leaf)) for leaf in flatten(template)
-    )
+    return all(leaf is None or not (wanted_by(leaf) or is_storable(leaf)) for leaf in flatten(template))
 
 
 def _takes_attribute(template: Any, opened: Opened, name: str) -> bool:
@@ -102,33 +66,25 @@ class Filling:
     """Matches the whole tree when it is made, so that a mismatch costs no reading."""
 
     def __init__(self, template: Tree, stored: Tree, restorer: Restorer, to: Target) -> None:
-        self.restorer, self.asked = restorer, None if to is None else read_request(to).target.name
+        self.restorer, self.tensors = restorer, TemplateTensors(restorer, to)
         self.problems: dict[str, list[str]] = {"Missing": [], "Extra": [], "Misshapen": []}
         self.taken_whole: dict[str, Any] = {}  # what the template gave no form to, by path
-        self.tensors = TemplateTensors(restorer)
-        self.sizes: dict[Record, int] = {}  # the bytes that this process reads of each
-        self.casts: dict[tuple[Record, str], Record] = {}
         self.survey = containers.Survey()
         self.unfilled: list[str] = []  # the template's attributes that hold tensors, and that the file lacks
         flatten(template)  # refuses a cycle
         self.make = self._match(template, stored, ())
-        if any(self.problems.values()):
-            raise self._mismatch()
+        if lists := [f"{kind}: {listed(found)}." for kind, found in self.problems.items() if found]:
+            raise InteropValueError(
+                f"What is stored does not fit like=. {' '.join(lists)}",
+                "Make the template match, or choose a part with keys=.",
+            )
 
     @property
     def notes(self) -> list[str]:
-        if not self.unfilled:
-            return []
-        return [
+        note = (
             f"The file has no value for the attributes {listed(self.unfilled)}, so they are the template's."
-        ]
-
-    def _mismatch(self) -> InteropValueError:
-        lists = [f"{kind}: {listed(found)}." for kind, found in self.problems.items() if found]
-        return InteropValueError(
-            f"What is stored does not fit like=. {' '.join(lists)}",
-            "Make the template match, or choose a part with keys=.",
         )
+        return [note] if self.unfilled else []
 
     def _report(self, kind: str, path: Path, detail: str = "") -> Make:
         self.problems[kind].append((shown(dotted(path)) if path else "the whole") + detail)
@@ -141,16 +97,17 @@ class Filling:
         """In an attribute, a static field or a context, what is stored decides the form too."""
         if aside and (stored is None or isinstance(stored, Opaque)) and self._is_left_out(template):
             return lambda: template
-        if wanted := _tensor_template(template):
+        if wanted := wanted_by(template):
             if aside and stored is None:
                 return lambda: None
-            return self._match_tensor(*wanted, _asked_dtype(template, wanted[0]), stored, path)
+            make = self.tensors.maker(wanted, stored, path)
+            return make or self._misshapen(path, stored, f"a tensor of shape {wanted.spec.shape}")
         if stored is None and not aside and _needs_nothing(template):
             return lambda: template
         opened = None if isinstance(template, Opaque) else containers.open_container(template)
         if opened and not (aside and entries_for(template, opened.items, stored) is None):
             return self._match_container(template, opened, stored, path, aside)
-        if isinstance(template, _NUMBERS) and isinstance(stored, DenseRecord) and not stored.shape:
+        if isinstance(template, NUMBERS) and isinstance(stored, DenseRecord) and not stored.shape:
             # A count of steps starts as 0, and is an array after the first compiled step.
             is_numpy = isinstance(template, np.generic)
             return lambda: stored.fetch().to_numpy()[()] if is_numpy else stored.fetch().to_numpy().item()
@@ -183,9 +140,8 @@ class Filling:
                 return lambda: member
         elif isinstance(value, str) and value == stand_in(template):
             return lambda: template
-        return self._report(
-            "Misshapen", path, f" (stored as {shown(value)}, and the template has {template!r})"
-        )
+        detail = f" (stored as {shown(value)}, and the template has {template!r})"
+        return self._report("Misshapen", path, detail)
 
     def _match_container(self, template: Any, opened: Opened, stored: Any, path: Path, aside: bool) -> Make:
         found = entries_for(template, opened.items, stored)
@@ -214,11 +170,8 @@ class Filling:
 
         def make() -> Any:
             filled = start | _made(template, makers) | more()
-            if (
-                METADATA in filled
-                and type(template) is dict
-                and "torch" not in map(backend_of, filled.values())
-            ):
+            has_versions = METADATA in filled and type(template) is dict
+            if has_versions and "torch" not in map(backend_of, filled.values()):
                 del filled[METADATA]  # only torch reads it, and JAX would take the result for another tree
             twin = containers.rebuild(template, filled, *(maker() for maker in context))
             self.survey.relink(template, twin)
@@ -270,29 +223,3 @@ class Filling:
             if type(key) is Attribute and key not in makers and not is_machinery(child):
                 self.unfilled.append(shown(dotted((*path, key))))
         return makers
-
-    def _match_tensor(
-        self,
-        spec: Spec,
-        target: Any,
-        finish: Callable[[Any], Any] | None,
-        dtype: str | None,
-        stored: Any,
-        path: Path,
-    ) -> Make:
-        if isinstance(stored, _NUMBERS) and not spec.shape:
-            stored = number_record(stored, dtype or spec.dtype)
-        if not isinstance(stored, Record) or stored.shape != spec.shape:
-            return self._misshapen(path, stored, f"a tensor of shape {spec.shape}")
-        if target is not None and self.asked not in (None, target_name(target)):
-            raise InteropValueError(
-                f"to= asks for {self.asked}, and like= has a tensor of {spec.backend} at "
-                f"{shown(dotted(path))}.",
-                "Leave to out, or convert the template first.",
-            )
-        request = self.restorer.request_like(target, stored)
-        record = self.casts.setdefault((stored, dtype), cast_record(stored, dtype)) if dtype else stored
-        self.sizes[stored] = local_bytes(record, request)
-        if finish:
-            return lambda: finish(self.restorer.restore_record(record, request))
-        return partial(self.tensors.make, record, request, target)

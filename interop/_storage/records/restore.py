@@ -74,11 +74,9 @@ class Restorer:
 
     def request_like(self, example: Target, record: Record) -> Request:
         """For a template's leaf, or None for one that names no framework."""
-        return (
-            self._request_for(record.backend)
-            if example is None
-            else read_request(example, device=self._device)
-        )
+        if example is None:
+            return self._request_for(record.backend)
+        return read_request(example, device=self._device)
 
     def _restore_as_asked(self, record: Record) -> Tensor:
         return self.restore_record(record, self._request_for(record.backend))
@@ -135,18 +133,14 @@ class Restorer:
             parts = {name: convert(getattr(sparse, name)) for name in record.parts}
             if (result := target.adapter.import_as_stored(replace(sparse, **parts))) is not None:
                 return result
-        layout = None
-        if (
-            (record.layout, record.pointers, len(record.shape)) == ("csr", None, 2)
-            and held
-            and held.csr_index_dtypes
-        ):
+        is_csr_as_coo = (record.layout, record.pointers, len(record.shape)) == ("csr", None, 2)
+        layout = "csr" if is_csr_as_coo and held and held.csr_index_dtypes else None
+        if layout:
             spend(8 * record.shape[0])  # the row pointers
-            layout = "csr"
         result = convert(sparse, layout=layout)
-        return (
-            target.adapter.restore_layout(result, record.layout, sparse.block, spend) if at_home else result
-        )
+        if not at_home:
+            return result
+        return target.adapter.restore_layout(result, record.layout, sparse.block, spend)
 
 
 def _may_share(request: Request, buffer: Buffer) -> bool:
@@ -166,9 +160,8 @@ def local_bytes(record: Record, request: Request) -> int:
     """How much of a record this process reads."""
     if not (request.placement and isinstance(record, DenseRecord)):
         return record.nbytes
-    return sum(math.prod(extents(box)) for box in set(_local_boxes(record, request)[1])) * itemsize(
-        record.dtype
-    )
+    boxes = set(_local_boxes(record, request)[1])
+    return sum(math.prod(extents(box)) for box in boxes) * itemsize(record.dtype)
 
 
 def _local_shards(record: DenseRecord, request: Request, take: Callable[[Buffer], Buffer]) -> Sharded:

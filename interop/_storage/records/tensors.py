@@ -47,7 +47,7 @@ class DenseRecord:
         if self.fetch_box or not boxes:
             return [self.fetch_box(box) for box in boxes if self.fetch_box]
         whole = self.fetch()
-        return [whole._box(box)._copy() for box in boxes]
+        return [cut_out(whole, box) for box in boxes]
 
 
 @dataclass(eq=False, slots=True)
@@ -113,7 +113,6 @@ def typed(
     dtype: str,
     shape: tuple[int, ...],
     strides: tuple[int, ...] | None = None,
-    *,
     big_endian: bool = False,
 ) -> Buffer:
     """Bytes seen as a tensor. NumPy checks once more that it lies inside them."""
@@ -132,14 +131,9 @@ def array_record(
         raise corrupt(f"a {dtype.name} array of shape {shape} does not have the size of its {size:,} bytes")
     if dtype.name not in ALL_DTYPES:
         return np.ndarray(shape, dtype, take(), order="F" if by_column else "C")
-    strides = tuple(dtype.itemsize * math.prod(shape[:axis]) for axis in range(len(shape)))
-
-    def fetch() -> Buffer:
-        return typed(
-            take(), dtype.name, shape, strides if by_column else None, big_endian=dtype.byteorder == ">"
-        )
-
-    return DenseRecord(dtype.name, shape, fetch, "numpy")
+    steps = tuple(dtype.itemsize * math.prod(shape[:axis]) for axis in range(len(shape)))
+    strides, is_big = steps if by_column else None, dtype.byteorder == ">"
+    return DenseRecord(dtype.name, shape, lambda: typed(take(), dtype.name, shape, strides, is_big), "numpy")
 
 
 def concatenated(what: str, slices: list[Any], shape: tuple[int, ...]) -> DenseRecord:
@@ -157,6 +151,15 @@ def concatenated(what: str, slices: list[Any], shape: tuple[int, ...]) -> DenseR
         return whole
 
     return DenseRecord(slices[0].dtype, shape, fetch)
+
+
+def cut_out(whole: Buffer, box: Box) -> Buffer:
+    return whole._box(box)._copy()
+
+
+def held_bytes(buffer: Buffer) -> Array:
+    """`raw_bytes` that may be kept past the call, whatever is done to their source."""
+    return raw_bytes(buffer._kept() if buffer._is_canonical() else buffer)
 
 
 def raw_bytes(buffer: Buffer) -> Array:

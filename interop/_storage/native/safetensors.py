@@ -4,7 +4,6 @@ Its package lets a caller neither order nor align the data, and maps files only 
 is handled here. The tests hold this module against the package in both directions.
 """
 
-import functools
 import math
 from typing import Any
 
@@ -12,16 +11,13 @@ from interop._base.aliases import Tree
 from interop._base.dtypes import itemsize
 from interop._base.errors import InteropTypeError, InteropValueError
 from interop._base.opaque import Opaque
-from interop._core import Buffer
 from interop._storage.failures import corrupt, shown
-from interop._storage.formats import protobuf
-from interop._storage.formats.unreadable import known_elsewhere
-from interop._storage.io.boxes import read_box
+from interop._storage.io.boxes import record_at
 from interop._storage.io.contents import Contents
 from interop._storage.io.random_access import Source
 from interop._storage.limits import MAX_HEADER_BYTES, MAX_RANK, read_extents, read_json
 from interop._storage.native.description import describe_tree, read_description, read_tree, to_text
-from interop._storage.records.tensors import ALIGNMENT, DenseRecord, Write, typed, write_values
+from interop._storage.records.tensors import ALIGNMENT, DenseRecord, Write, write_values
 
 _CODES = {
     "bool": "BOOL",
@@ -52,25 +48,6 @@ _WRITERS = {
 }
 
 Placed = tuple[DenseRecord, int]  # an array and its offset in the file
-
-
-def has_header(head: bytes) -> bool:
-    """By a length of under 4 GiB and then JSON. The start of a small NdArrayProto can look the same."""
-    short_message = protobuf.START.match(head) and head[2:4] != b"\0\0"
-    has_length = 1 < int.from_bytes(head[:8], "little") < 2**32  # a stream of documents starts with 1
-    return has_length and head[8:9] in (b"{", b" ", b"\n", b"\t", b"\r") and not short_message
-
-
-def sniff(contents: Contents) -> bool:
-    head = contents.head
-    return has_header(head) or (
-        head[8:9] == b"{" and 1 < int.from_bytes(head[:8], "little") <= contents.source.size - 8
-    )
-
-
-def has_absurd_length(contents: Contents) -> bool:
-    """Which `read` then reports."""
-    return contents.head[8:10] == b'{"' and not known_elsewhere(contents.head)
 
 
 def write(tree: Tree, write: Write) -> None:
@@ -117,10 +94,6 @@ def header_end(head: bytes) -> int:
     return 8 + length
 
 
-def _fetch(source: Source, offset: int, nbytes: int, dtype: str, shape: tuple[int, ...]) -> Buffer:
-    return typed(source.take(offset, nbytes), dtype, shape)
-
-
 def _read_entry(name: str, entry: Any, wanted: Any, source: Source, start: int) -> Placed:
     """`wanted` is the description's dtype for an array that is carried as another."""
     carrier, extra = _CARRIERS.get(wanted, (None, ()))
@@ -147,10 +120,7 @@ def _read_entry(name: str, entry: Any, wanted: Any, source: Source, start: int) 
         if (dtype, shape[rank:]) != (carrier, extra):
             raise corrupt(f"{shown(name)} cannot hold the dtype {shown(wanted)}")
         dtype, shape = wanted, shape[:rank]
-    record = DenseRecord(
-        dtype, shape, functools.partial(_fetch, source, start + begin, end - begin, dtype, shape)
-    )
-    record.fetch_box = functools.partial(read_box, source, start + begin, dtype, shape, None)
+    record = record_at(source, start + begin, dtype, shape)
     if end - begin != record.nbytes:
         raise corrupt(
             f"{shown(name)} has offsets {begin:,} to {end:,}, but its shape {shape} needs "
@@ -174,9 +144,8 @@ def read_header(source: Source) -> tuple[dict[str, Any], dict[str, Any] | None, 
     end = start
     for name, (record, offset) in sorted(placed.items(), key=lambda item: (item[1][1], item[1][0].nbytes)):
         if offset != end:
-            raise corrupt(
-                f"the offsets of {shown(name)} {'overlap another tensor' if offset < end else 'leave a gap'}"
-            )
+            fault = "overlap another tensor" if offset < end else "leave a gap"
+            raise corrupt(f"the offsets of {shown(name)} {fault}")
         record.backend = _WRITERS.get(metadata.get("format", ""))
         end += record.nbytes
     arrays: dict[str, Any] = {name: record for name, (record, _) in placed.items()}
