@@ -1,5 +1,7 @@
 """Training that is saved and resumed into a fresh run ends bit for bit where an unbroken run does."""
 
+import functools
+
 import numpy as np
 import pytest
 
@@ -40,23 +42,32 @@ class TorchRun:
         self.torch.set_rng_state(generator)
 
 
+@functools.cache
+def jax_rule_and_step():
+    """One step serves every run, so that it is compiled once."""
+    import jax
+    import optax
+
+    rule = optax.chain(optax.clip(1.0), optax.adamw(optax.linear_schedule(0.1, 0, 9)))
+
+    @jax.jit
+    def advance(weights, moments, key, count):
+        key, own = jax.random.split(key)
+        kept = jax.random.bernoulli(own, shape=X.shape)
+        loss, gradient = jax.value_and_grad(lambda w: ((X * kept @ w["w"] - Y) ** 2).mean())(weights)
+        updates, moments = rule.update(gradient, moments, weights)
+        return (optax.apply_updates(weights, updates), moments, key, count + 1), loss
+
+    return rule, advance
+
+
 class JaxRun:
     def __init__(self, seed):
         import jax
-        import optax
 
-        rule = optax.chain(optax.clip(1.0), optax.adamw(optax.linear_schedule(0.1, 0, 9)))
-
-        @jax.jit
-        def advance(weights, moments, key, count):
-            key, own = jax.random.split(key)
-            kept = jax.random.bernoulli(own, shape=X.shape)
-            loss, gradient = jax.value_and_grad(lambda w: ((X * kept @ w["w"] - Y) ** 2).mean())(weights)
-            updates, moments = rule.update(gradient, moments, weights)
-            return (optax.apply_updates(weights, updates), moments, key, count + 1), loss
-
+        rule, self.advance = jax_rule_and_step()
         weights = {"w": jax.random.normal(jax.random.key(seed), (4, 2))}
-        self.jax, self.advance, self.losses = jax, advance, []
+        self.jax, self.losses = jax, []
         self.carried = weights, rule.init(weights), jax.random.key(seed), 0
 
     def step(self):

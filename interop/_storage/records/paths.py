@@ -1,7 +1,6 @@
 """Reads a tree of records by the paths to its nodes, and makes one from paths."""
 
 from collections.abc import Callable, Iterable, Iterator
-from itertools import chain, repeat
 from typing import Any
 
 from interop._base.aliases import Tree
@@ -35,10 +34,13 @@ def to_branches(path: list[Any], node: Any) -> Pairs:
 
 
 def to_all_parts(path: list[Any], node: Any) -> Pairs:
-    if not isinstance(node, (dict, list, tuple, set, frozenset, Opaque)):
-        return None
-    keys = zip(repeat(WITHIN), node if isinstance(node, dict | set | frozenset) else ())
-    return chain(keys, enumerate(node) if isinstance(node, list) else to_branches(path, node) or ())
+    """To keys and to the members of sets too, but not into a list of plain values, which can be long."""
+    if isinstance(node, (list, tuple)):
+        return None if PLAIN_TYPES.issuperset(map(type, node)) else enumerate(node)
+    if isinstance(node, (dict, set, frozenset)):
+        keys = [(WITHIN, key) for key in node if type(key) not in PLAIN_TYPES]
+        return [*keys, *node.items()] if isinstance(node, dict) else keys
+    return to_branches(path, node) if isinstance(node, Opaque) else None
 
 
 def nodes(tree: Tree, opens: Opens, *, once: bool = False) -> Iterator[tuple[list[Any], Any]]:
