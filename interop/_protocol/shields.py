@@ -23,12 +23,14 @@ class Shielded:
         self._function, self._lock = function, threading.RLock()
         self._state: object = None
         self._in_use: dict[str, Gradients] = {}
+        # It is shielded too, since tracing its look at sys.modules takes Paddle many seconds.
+        self._update: Callable[[Shielded], None] = Shielded._add_shields
 
     def __enter__(self) -> Callable[..., Any]:
         with self._lock:
             while self._state != registry.state():
                 self._state = registry.state()
-                self._add_shields()
+                self._update(self)
             return self._function
 
     def __exit__(self, *error: object) -> None:
@@ -41,7 +43,7 @@ class Shielded:
                 gradients = None if adapter.name in self._in_use else adapter.gradients()
             if gradients and sys.modules.get(gradients.compiler_module):
                 self._in_use[adapter.name] = gradients
-                self._function = gradients.shield(self._function)
+                self._function, self._update = map(gradients.shield, (self._function, self._update))
 
     def mark(self, wrapper: Callable[..., Any]) -> None:
         """Some shields are marks on the function itself, which stop a compiler from looking through it."""
