@@ -68,7 +68,7 @@ class Site:
     def push(self, ctx: Any, row: Tensor, inputs: Sequence[Tensor], tangents: Sequence[Tensor]) -> list[Any]:
         given, specs = Subset.present(tangents), ctx.outputs
         site = self._derivative(lambda derivatives: derivatives.forward(given, specs))
-        # torch turns forward mode off here, which would hide this site from an outer jvp and give it zeros.
+        # torch turns forward mode off here, which would hide this call from an outer jvp and give it zeros.
         with forward_ad._set_fwd_grad_enabled(True):
             primals = [unpack_dual(x).primal if flag else x for x, flag in zip(inputs, given, strict=True)]
             found = site.apply(row, [*primals, *given.pick(tangents)])

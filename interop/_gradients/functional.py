@@ -113,16 +113,32 @@ def _specs(tree: Tree) -> tuple[list[Spec], Tree]:
 
 
 def functional(module: Any) -> tuple[Callable[..., tuple[Any, ...]], dict[str, Any], dict[str, Any]]:
-    """A module as a wrapped pure function, so that any framework's optimiser can train it.
+    """Turns a module into a wrapped pure function, so that any framework's optimiser can train it.
 
     Args:
-        module: A torch module, a built Keras layer, a Flax nnx module or a Paddle layer. It is never changed.
+        module: A torch module, a built Keras layer, a Flax `nnx` module or a Paddle layer. It is never
+            changed.
 
     Returns:
-        `apply`, `params` and `state`. The last two are dicts of copies in the module's framework: its
-        trainable weights, with tied ones once, and its other tensors. `apply(params, state, *args, **kwargs)`
-        gives the module's result and the new state. For a Keras layer, `return_losses=True` adds a list of
-        its regularisers' losses.
+        `apply`, `params` and `state`. The last two are dicts of copies in the module's framework. `params`
+        has the trainable weights, with a tied one only once, and `state` has every other tensor.
+        `apply(params, state, *args, **kwargs)` gives the module's result and the new state. For a Keras
+        layer, `return_losses=True` adds a list of its regularisers' losses.
+
+    Raises:
+        InteropError: `module` is none of those kinds. `apply` raises it if a call is not a pure function of
+            `params` and `state`.
+
+    Example:
+        JAX differentiates a torch layer by its weights.
+
+        >>> import jax, jax.numpy as jnp, torch
+        >>> apply, params, state = functional(torch.nn.Linear(2, 1))
+        >>> def loss(params):
+        ...     result, new_state = apply(params, state, jnp.array([3.0, 4.0]))
+        ...     return result.sum()
+        >>> jax.grad(loss)(to(params, "jax"))["weight"].tolist()
+        [[3.0, 4.0]]
     """
     pure = _Pure(module)
     backend, opened = pure.open()

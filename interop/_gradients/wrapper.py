@@ -91,25 +91,43 @@ def wrap(
 ) -> Any:
     """Makes a function of one framework callable, and differentiable, from any other.
 
-    The result takes and returns the tensors of whichever framework calls it. Only its arguments get
-    gradients, not weights that it closes over. Without `fn` this is a decorator: `@wrap("numpy")`.
+    Only the function's arguments get gradients, and not the weights that it closes over. For those, see
+    `functional`. The function's framework is neither imported nor started until the first call.
 
     Args:
-        fn: A function of tensors, containers and any other values.
+        fn: A function of tensors, containers and any other values. If it is left out, `wrap` is a
+            decorator, as in `@wrap("jax")`.
         backend: The framework that `fn` is written in, named as for `to`.
-        out: The results' shapes and dtypes, needed only when the caller traces: a Spec, a container of
-            them, or a function that is called with the arguments' Specs and returns those.
-        vjp: For a function that its framework cannot differentiate. `vjp(args, result, cotangent)` gives a
-            tuple with a gradient or None for each positional argument.
-        vmap: "batched" says that `fn` takes leading batch axes on every tensor, so it is called once.
+        out: The shapes and dtypes of the results, which are needed only while the caller traces. It is a
+            `Spec`, a container of them, or a function that takes the arguments' `Spec`s and returns those.
+        vjp: The gradient of a function that its framework cannot differentiate.
+            `vjp(args, result, cotangent)` gives a tuple with a gradient or `None` for each positional
+            argument.
+        vmap: With `"rows"`, a caller's `vmap` calls `fn` once for each row. With `"batched"`, it calls `fn`
+            once, with the batch as a leading axis of every tensor.
+
+    Returns:
+        A function that takes and returns the tensors of whichever framework calls it. It raises an
+        `InteropError` wherever a gradient could not be right.
 
     Raises:
-        InteropError: The arguments are not a function and a backend. The wrapper raises it wherever a
-            gradient could not be right.
+        InteropError: `fn` or `vjp` is not a function, or `backend` or `vmap` is not understood.
 
-    >>> import numpy as np
-    >>> wrap(np.cumsum, "numpy")(np.arange(4))
-    array([0, 1, 3, 6])
+    Example:
+        A function in JAX takes part in torch's backward pass.
+
+        >>> import jax, jax.numpy as jnp, torch
+        >>> energy = wrap(lambda x: jnp.sum(x**2), "jax")
+        >>> x = torch.tensor([1.0, 2.0], requires_grad=True)
+        >>> energy(x).backward()
+        >>> x.grad
+        tensor([2., 4.])
+
+        A caller that traces needs `out=`.
+
+        >>> cube = wrap(lambda x: x**3, "torch", out=lambda x: x)
+        >>> float(jax.jit(jax.grad(cube))(2.0))
+        12.0
     """
     if backend is None:
         if fn is None or callable(fn):

@@ -27,7 +27,7 @@ Vjp: TypeAlias = Callable[..., tuple[list[Tensor], Any]]
 
 
 class Subset(tuple[bool, ...]):
-    """Some places of a list, such as the inputs that need a gradient. It has a flag for each place.
+    """This is a choice of places in a list, such as the inputs that need a gradient, with a flag for each.
 
     Example:
         >>> wanted = Subset([True, False, True])
@@ -264,7 +264,7 @@ class Gradients(ABC):
     Unreached: TypeAlias = Unreached
 
     compiler_module = ""
-    """This names the module of a compiler that rewrites Python code. `shield` is used once it is there."""
+    """This names the module of a compiler that rewrites Python code. Its import turns `shield` on."""
     dense_types: tuple[type, ...] = ()
     """These types are always dense, and need not be described. A tracer may not even have a rank."""
     pads_cotangents = False

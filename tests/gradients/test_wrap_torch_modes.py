@@ -125,3 +125,13 @@ def test_a_sparse_tensor_from_paddle_to_paddle():
     assert densify(x.to_sparse_coo(2)).tolist() == [[1, 0], [0, 1]]
     densify(_tracked(x).to_sparse_coo(2)).sum().backward()
     assert x.grad.tolist() == [[1, 0], [0, 1]]
+
+
+@pytest.mark.needs("torch", "jax")
+def test_an_argument_without_a_gradient_in_inference_mode():
+    import jax
+    import torch
+
+    product, x = interop.wrap(lambda x, w: (x * w).sum(), "torch"), jax.numpy.array([1.0, 2.0])
+    with torch.inference_mode():
+        assert jax.grad(product)(x, x + 2).tolist() == [3, 4]
