@@ -23,6 +23,7 @@ release = interop.__version__
 extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
 source_suffix = {".md": "markdown"}
 myst_heading_anchors = 3  # with the same names as on GitHub
+nitpick_ignore_regex = [("py:class", r"collections\.abc\.\w+")]  # linking to Python's docs needs the network
 
 html_theme = "furo"
 html_show_copyright = False
