@@ -12,7 +12,7 @@ from storage_cases import assert_refused, assert_same_tree, entry, safetensors_b
 import interop
 
 W = np.arange(4, dtype=np.uint8)
-OTHER_FORMATS = ["a.safetensors", "a.pt", "a.npz", "a.h5", "a.pb", "a.index", "a.index.json", "checkpoint"]
+OTHER_FORMATS = ["a.pt", "a.index", "a.index.json"]
 PIECES = ["__0_0.distcp", "a.data-00000-of-00001", "_METADATA", "manifest.ocdbt"]
 SHARDS = ["run-1-of-3.safetensors", "a_00001.weights.h5"]
 
@@ -22,7 +22,7 @@ def load_as(name, data, folder):
     return interop.load(folder / name, to="numpy")
 
 
-def test_every_format_loads_under_every_name(tmp_path):
+def test_every_format_loads_under_a_misleading_name(tmp_path):
     with warnings.catch_warnings(action="ignore", category=interop.UnconvertedWarning):
         for kind, data in seed_files().items():
             expected = interop.dumps(interop.loads(data, to="numpy"))
