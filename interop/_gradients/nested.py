@@ -13,7 +13,7 @@ from interop._protocol.gradients import Subset
 # In these, None is a constant or zeros, and the flag says that nothing will differentiate the result.
 Pull = Callable[[Sequence[Any], bool], list[Any]]
 # The function or a derivative within the callee. It gives its outputs, and the gradients of the probe.
-Native = Callable[[Sequence[Tensor], bool], tuple[list[Any], list[Any]]]
+Evaluate = Callable[[Sequence[Tensor], bool], tuple[list[Any], list[Any]]]
 # The same from its inputs and which of them are wanted, with the pull-back to those between the two.
 Linearize = Callable[[Sequence[Any], Subset], tuple[list[Any], Pull, list[Any]]]
 
@@ -44,9 +44,9 @@ def differentiate(
         unused = [None] * (level.residuals - len(taken))  # an earlier operation's outputs, and its ticket
         taken += [*unused, *(form and callee.take(x, *form, copy=True) for x, form in vectors)]
         input_forms += [*unused, *forms]
-        native = partial(_apply, callee, linearize, level)
-        linearize = partial(_linearize_derivative, callee, native)
-    outputs, probed = native(taken, True)
+        evaluate = partial(_apply, callee, linearize, level)
+        linearize = partial(_linearize_derivative, callee, evaluate)
+    outputs, probed = evaluate(taken, True)
     return outputs, list(map(callee.values_of, probed))
 
 
@@ -76,13 +76,13 @@ def _linearize_run(
 
 
 def _linearize_derivative(
-    callee: Side, native: Native, inputs: Sequence[Any], wanted: Subset
+    callee: Side, evaluate: Evaluate, inputs: Sequence[Any], wanted: Subset
 ) -> tuple[list[Any], Pull, list[Any]]:
     is_output = Subset()
 
     def with_probe(tensors: list[Any]) -> list[Any]:
         nonlocal is_output
-        outputs, probed = native(tensors, False)
+        outputs, probed = evaluate(tensors, False)
         is_output = Subset([True] * len(outputs) + [False] * len(probed))
         return [*outputs, *probed]  # as outputs, since they may be tracers
 

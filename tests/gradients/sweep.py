@@ -1,6 +1,7 @@
 """Checks one operation in each mode against finite differences in float64."""
 
 import contextlib
+import functools
 import importlib
 import re
 import warnings
@@ -86,6 +87,10 @@ def _check(backend, expression, moving):
     def slope(f):
         return (at(f, step).astype(np.float64) - at(f, -step)) / (2 * step)
 
+    @functools.cache
+    def slope_of(mode):
+        return slope(derivative(caller, fn, weights, mode) if mode else fn)
+
     for mode in MODES:
         try:
             found = at(derivative(caller, fn, weights, mode))
@@ -94,7 +99,7 @@ def _check(backend, expression, moving):
             continue
         outer, _, inner = mode.partition(" over ")
         if outer == "forward" or inner.startswith("reverse"):  # a second derivative is symmetric
-            expected = slope(derivative(caller, fn, weights, inner) if inner else fn)
+            expected = slope_of(inner)
         else:
             found, expected = (found * DIRECTION).sum(), slope(total_under(caller, fn, weights, inner))
         floor = tolerance * max(1, np.abs(expected).max())

@@ -1,6 +1,7 @@
 """Forward mode, higher derivatives and batches under each caller, against its own results."""
 
 import contextlib
+import functools
 import inspect
 import pickle
 
@@ -54,10 +55,17 @@ def jax_results(fn, x, w):
     ]
 
 
+@functools.cache
+def jaxs_own_results():
+    import jax
+
+    return jax.jit(functools.partial(jax_results, fn))(X, W)  # one program compiles sooner than each op
+
+
 @called_from("jax")
 def test_jax(source, target):
     x, w = source.make(X), source.make(W)
-    assert_close(jax_results(interop.wrap(fn, target.name, out=like), x, w), jax_results(fn, x, w))
+    assert_close(jax_results(interop.wrap(fn, target.name, out=like), x, w), jaxs_own_results())
 
 
 @into_torch_from("jax")
