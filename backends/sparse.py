@@ -51,7 +51,8 @@ class Adapter(Backend):
         if len(shape) < 2:
             return Sparse(shape, x.data, (x.indices,), fill=fill)
         if len(shape) == 2:
-            return Sparse(shape, x.data, x.indices, x.indptr, transposed=x.compressed_axes[0] == 1, fill=fill)
+            by_column = bool(x.compressed_axes[0])  # PyData may hold the axis as a NumPy integer
+            return Sparse(shape, x.data, x.indices, x.indptr, transposed=by_column, fill=fill)
         return Sparse(shape, x.data, _unfold(x, shape), fill=fill)
 
     def import_dense(self, buffer: Buffer) -> Tensor:

@@ -37,7 +37,7 @@ __all__ = [
 
 # Imported on first use, so that `import interop` stays light.
 _LAZY = {
-    **dict.fromkeys(("explain", "spec"), "interop._convert.calls"),
+    **dict.fromkeys(("explain", "spec"), "interop._convert"),
     **dict.fromkeys(("Plan", "Spec"), "interop._base.spec"),
     **dict.fromkeys(("stack", "unstack"), "interop._batching.stacking"),
     "Opaque": "interop._base.opaque",
@@ -48,14 +48,14 @@ _LAZY = {
     **dict.fromkeys(("save", "load", "dumps", "loads"), "interop._storage.api"),
     **dict.fromkeys(("pack", "unpack"), "interop._storage.packing"),
 }
-load_planner_by(lambda: importlib.import_module("interop._convert.calls"))
+load_planner_by(lambda: importlib.import_module("interop._convert"))
 
 if TYPE_CHECKING:
     from interop._base.opaque import Opaque
     from interop._base.spec import Plan, Spec
     from interop._batching.batches import batches
     from interop._batching.stacking import stack, unstack
-    from interop._convert.calls import explain, spec
+    from interop._convert import explain, spec
     from interop._gradients.functional import functional
     from interop._gradients.wrapper import wrap
     from interop._storage.api import dumps, load, loads, save

@@ -15,15 +15,14 @@ from interop._base.errors import (
 from interop._base.quiet import without_warnings
 from interop._base.sharding import Sharding
 from interop._base.spec import Spec
-from interop._convert.exports import host_array
-from interop._convert.external import refuse_masked
-from interop._convert.sparse.read import coordinates
+from interop._convert import coordinates, host_array, refuse_masked
 from interop._core import Buffer, Exchange, allocate
-from interop._protocol.adapter import Backend, Shortcuts, Streams
+from interop._protocol.adapter import Backend
 from interop._protocol.capabilities import Capabilities, SparseCapabilities
 from interop._protocol.forms import Deferred, Sharded, Sparse
 from interop._protocol.gradients import Gradients
 from interop._protocol.own_calls import OwnCalls
+from interop._protocol.topics.dense import Shortcuts, Streams
 
 __all__ = [
     "ALL_DTYPES",

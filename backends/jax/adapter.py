@@ -58,6 +58,7 @@ class Adapter(SparseAdapter, devices.DeviceAdapter):
         # aborts (ImportForeignMemory and ForeignRawSEDeviceMemory in xla/pjrt).
         reuses_device_imports=True,
         narrowed_dtypes=frozenset({"int64", "uint64", "float64", "complex128"}),
+        sharded=True,
         sparse=SparseCapabilities(
             dtypes=_DTYPES - FLOAT8_DTYPES,
             index_form="entries_first",

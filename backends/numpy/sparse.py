@@ -1,7 +1,7 @@
 """SciPy's sparse arrays."""
 
 from collections.abc import Callable
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache
 from importlib.util import find_spec
 from itertools import chain
 from operator import attrgetter
@@ -87,6 +87,7 @@ def _prove_blanks() -> Callable[[str, tuple[int, ...]], Any] | None:
     return new_blank if right else None
 
 
+@cache
 def scipy_sparse() -> Any:
     try:
         import scipy.sparse
@@ -97,17 +98,17 @@ def scipy_sparse() -> Any:
 
 def export_scipy(x: Tensor) -> Sparse:
     """Reads the arrays directly: SciPy's own conversions trust them, and can crash or sort in place."""
-    shape = x.shape
+    shape, layout = x.shape, x.format
     if dtype_name(x.dtype) not in ALL_DTYPES:
         raise dtype_error(x.dtype.name)
-    if x.format == "coo":
+    if layout == "coo":
         return Sparse(shape, x.data, tuple(x.coords))
-    if x.format == "dok":
+    if layout == "dok":
         keys = np.array(list(x.keys()), np.int64).reshape(-1, len(shape))
         return Sparse(shape, np.array(list(x.values()), x.dtype), keys, transposed=True, assembled=True)
-    if x.format == "lil":
+    if layout == "lil":
         return _export_lists(x)
-    if x.format == "dia":
+    if layout == "dia":
         if x.data.ndim != 2 or x.offsets.shape != x.data.shape[:1]:
             raise InteropValueError("The DIA array is invalid: the lengths of its offsets and data differ.")
         diagonals, columns = np.nonzero(x.data[:, : shape[1]])
@@ -121,8 +122,8 @@ def export_scipy(x: Tensor) -> Sparse:
                 "The 1-d CSR array is invalid: its row pointers (indptr) miss its entries."
             )
         return Sparse(shape, x.data, (x.indices,))
-    block = x.blocksize if x.format == "bsr" else None
-    return Sparse(shape, x.data, x.indices, x.indptr, transposed=x.format == "csc", block=block, padded=True)
+    block = x.blocksize if layout == "bsr" else None
+    return Sparse(shape, x.data, x.indices, x.indptr, transposed=layout == "csc", block=block, padded=True)
 
 
 def _export_lists(x: Tensor) -> Sparse:

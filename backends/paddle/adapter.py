@@ -76,6 +76,7 @@ class Adapter(ShardAdapter, SparseAdapter, DeviceAdapter):
         unique_addresses=True,
         stream_ordered=True,
         contiguous_dtypes=_WIDE_UNSIGNED,  # Paddle has no kernel that reads them through strides
+        sharded=True,
         sparse=SparseCapabilities(
             dtypes=STANDARD_DTYPES - {"uint16", "uint32", "uint64"},
             index_form="axes_first",

@@ -54,6 +54,7 @@ class Adapter(ShardAdapter, SparseAdapter, DeviceAdapter, CheckpointReaders):
         memory="immutable",
         copied_dtypes=_FLOAT8,
         exact_booleans=True,
+        sharded=True,
         sparse=SparseCapabilities(dtypes=_DTYPES - _FLOAT8, index_form="entries_first"),
     )
 

@@ -52,6 +52,7 @@ class Adapter(ShardAdapter, SparseAdapter, DeviceAdapter):
         strides="forward",
         release="taking_gil",  # torch lets go of the GIL while it frees a tensor
         stream_ordered=True,
+        sharded=True,
         sparse=SparseCapabilities(
             # The others can be stored, but not even made dense again.
             dtypes=STANDARD_DTYPES - {"uint16", "uint32", "uint64"} | {"bfloat16"},

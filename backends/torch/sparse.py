@@ -51,18 +51,18 @@ def _compressed(sparse: Sparse, options: dict[str, Any]) -> Tensor:
 
 
 def export_sparse(x: Tensor) -> Sparse:
-    shape, is_tracked = tuple(x.shape), x.requires_grad
+    shape, layout, is_tracked = tuple(x.shape), x.layout, x.requires_grad
     x = x.detach() if is_tracked else x
-    values = x._values() if x.layout is torch.sparse_coo else x.values()
+    values = x._values() if layout is torch.sparse_coo else x.values()
     values = values.detach().requires_grad_() if is_tracked else values
-    if x.layout is torch.sparse_coo:
+    if layout is torch.sparse_coo:
         return Sparse(shape, values, x._indices())
-    by_column = x.layout in (torch.sparse_csc, torch.sparse_bsc)
+    by_column = layout in (torch.sparse_csc, torch.sparse_bsc)
     pointers, indices = (
         (x.ccol_indices(), x.row_indices()) if by_column else (x.crow_indices(), x.col_indices())
     )
     block = None
-    if x.layout in (torch.sparse_bsr, torch.sparse_bsc):
+    if layout in (torch.sparse_bsr, torch.sparse_bsc):
         block = values.shape[pointers.ndim], values.shape[pointers.ndim + 1]
     return Sparse(shape, values, indices, pointers, transposed=by_column, block=block)
 

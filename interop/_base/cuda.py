@@ -122,7 +122,19 @@ def finish(device: str, stream: int | None, context: int | None = None) -> None:
 
 
 def order_streams(device: str, producer: int, consumer: int | None) -> None:
-    """Puts a CUDA stream's later work after all that `producer` has queued. With None, the host waits."""
+    """Makes one CUDA stream's later work follow all that another has queued.
+
+    Args:
+        device: The name of the device that both streams belong to.
+        producer: The stream whose work comes first, numbered as DLPack does.
+        consumer: The stream that waits. With None, the host waits.
+
+    Raises:
+        InteropError: The CUDA driver reports a failure.
+
+    Example:
+        >>> order_streams("cuda:0", 1, 1)  # a stream is already in order with itself
+    """
     if consumer is None:
         finish(device, producer)
     elif consumer != producer and _is_in_use(device):

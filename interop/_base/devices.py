@@ -11,10 +11,22 @@ _SPELLING = r"(?:.*/)?(?:device:)?(?:place\()?([a-z_]+)(?::(\d+))?\)?"
 
 
 def device_name(kind: str, index: int | None) -> str:
+    """Returns interop's name for the device of this `kind` and `index`. An index of None counts as 0.
+
+    Example:
+        >>> device_name("cpu", 0), device_name("cuda", None)
+        ('cpu', 'cuda:0')
+    """
     return "cpu" if kind == "cpu" and not index else f"{kind}:{index or 0}"
 
 
 def split_device(device: str) -> tuple[str, int]:
+    """Returns the kind and the index in the name `device`.
+
+    Example:
+        >>> split_device("cuda:1"), split_device("cpu")
+        (('cuda', 1), ('cpu', 0))
+    """
     kind, _, index = device.partition(":")
     return kind, int(index or 0)
 

@@ -71,6 +71,12 @@ def name_of(dtype: np.dtype[Any]) -> str:
 
 
 def is_numeric(dtype: np.dtype[Any]) -> bool:
+    """Returns whether the NumPy `dtype` holds numbers or booleans. The dtypes of `ml_dtypes` do.
+
+    Example:
+        >>> is_numeric(np.dtype("float32")), is_numeric(np.dtype("U3"))
+        (True, False)
+    """
     return dtype.kind in "biufc" or dtype.type.__module__.startswith("ml_dtypes")
 
 
@@ -92,7 +98,12 @@ def read_dtype(given: object) -> str:
 
 
 def unsupported(name: str) -> InteropTypeError:
-    """The error for data whose dtype is not in the table."""
+    """Returns the error to raise for data whose dtype, called `name`, cannot be converted.
+
+    Example:
+        >>> print(unsupported("qint8"))
+        A tensor of dtype qint8 cannot be converted. Dequantize it first.
+    """
     advice = "Cast it to a supported dtype, such as float32, in its own framework first."
     if name.lower().startswith(("str", "bytes", "pstring")):
         advice = "Strings are not numeric: encode them as integers first."

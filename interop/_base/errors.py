@@ -8,7 +8,13 @@ MAX_DEPTH = 100  # of containers
 
 
 class InteropError(Exception):
-    """The base of every error. Each one is also the built-in error that fits its cause."""
+    """Every error that interop raises derives from this. Each is also the built-in error that fits its cause.
+
+    Args:
+        problem: What went wrong, as a sentence.
+        remedy: What to do about it, as a sentence.
+        plain_remedy: Another remedy, for functions that lack the argument of `to` that `remedy` names.
+    """
 
     __module__ = "interop"
     ag_pass_through = True  # or AutoGraph replaces it with an error of its own
@@ -16,7 +22,6 @@ class InteropError(Exception):
     path = ""  # of the leaf in a container, such as "['layers'][3].bias"
 
     def __init__(self, problem: object = "", remedy: object = "", *, plain_remedy: str = "") -> None:
-        """`plain_remedy` is for functions that lack the argument of `to` that `remedy` names."""
         super().__init__(problem)
         self.remedy, self.plain_remedy = str(remedy), plain_remedy
 
@@ -103,11 +108,22 @@ def conversion_failed(x: object, target: str | None, error: Exception) -> Intero
 
 
 def missing_package(package: str, purpose: str) -> InteropImportError:
+    """Returns the error to raise when `purpose`, which starts the message, needs a `package` that is absent.
+
+    Example:
+        >>> print(missing_package("scipy", "A sparse result"))
+        A sparse result needs scipy, which is not installed: pip install scipy
+    """
     return InteropImportError(f"{purpose} needs {package}, which is not installed:", f"pip install {package}")
 
 
 def traced_error(what: str) -> InteropTypeError:
-    """For a tracer, a graph tensor or any other stand-in that has no values."""
+    """Returns the error to raise for a tracer or any other stand-in that has no values. `what` names it.
+
+    Example:
+        >>> isinstance(traced_error("The JAX array"), TypeError)
+        True
+    """
     return InteropTracedError(
         f"{what} is a traced or symbolic value, so it has no data to convert.",
         "Convert outside the traced function, or call the other framework through interop.wrap.",

@@ -7,11 +7,15 @@ from typing import Any
 
 @dataclass(eq=False, repr=False)
 class Opaque:
-    """A stored object that was not rebuilt, because that would run code or no framework-neutral form fits.
+    """Stands for a stored object that was not rebuilt, because that would run code or no neutral form fits.
 
-    `name` is the class or function that the file names. `args` are the arguments of the call, `state` is what
-    the object would have been given next (usually a dict of attributes), and `items` are the entries of a
-    dict or list subclass. Tensors inside are loaded like any others.
+    Tensors inside it are loaded like any others.
+
+    Attributes:
+        name: The class or function that the file names.
+        args: The arguments of the call.
+        state: What the object would have been given next, which is usually a dict of attributes.
+        items: The entries of a dict or list subclass.
     """
 
     __module__ = "interop"

@@ -20,7 +20,14 @@ class _OnThisThread:
 
 @contextlib.contextmanager
 def without_warnings() -> Iterator[None]:
-    """Unlike `warnings.catch_warnings`, it never restores an old list of filters over another thread's."""
+    """Returns a context manager that silences all warnings on the calling thread.
+
+    Unlike `warnings.catch_warnings`, it never restores an old list of filters over another thread's.
+
+    Example:
+        >>> with without_warnings():
+        ...     warnings.warn("Nobody sees this.")
+    """
     if getattr(sys.flags, "context_aware_warnings", False):  # the filters are then each thread's own
         with warnings.catch_warnings(action="ignore"):
             yield

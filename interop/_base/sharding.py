@@ -11,24 +11,35 @@ Box = tuple[tuple[int, int], ...]  # a start and a stop for each dimension
 
 @dataclass(frozen=True, kw_only=True)
 class Sharding:
-    """A mesh, and which of its axes split each dimension. A position is an index into the mesh in C order.
+    """Describes a mesh, and which of its axes split each dimension. A position indexes the mesh in C order.
 
     An axis that splits nothing holds replicas. Each split makes equal parts, rounded up, so the last ones can
     be short or empty.
+
+    Attributes:
+        backend: The name of the backend whose mesh it is.
+        mesh: The size of each axis.
+        names: The name of each axis. It is empty if they have none.
+        processes: The process that owns each position.
+        process: This process.
+        devices: The devices of this process's positions, in order.
+        splits: For each dimension, the axes that split it, outermost first. None describes a mesh alone.
+        partial: The axes along which the shards are terms that have yet to be reduced.
+        needs_equal_shards: Whether the framework refuses uneven shards.
+        native: The framework's own object, for the backend's use.
     """
 
     __module__ = "interop.backend"
-    backend: str  # whose mesh it is
+    backend: str
     mesh: tuple[int, ...]
-    names: tuple[str, ...]  # of the axes; empty if they have none
-    processes: tuple[int, ...]  # that own the positions
-    process: int  # this one
-    devices: tuple[str, ...]  # of this process's positions, in order
-    # For each dimension the axes that split it, outermost first. None describes a mesh alone.
+    names: tuple[str, ...]
+    processes: tuple[int, ...]
+    process: int
+    devices: tuple[str, ...]
     splits: tuple[tuple[int, ...], ...] | None = None
-    partial: tuple[int, ...] = ()  # axes along which the shards are terms that have yet to be reduced
+    partial: tuple[int, ...] = ()
     needs_equal_shards: bool = False
-    native: Any = field(default=None, compare=False, repr=False)  # for the backend's own use
+    native: Any = field(default=None, compare=False, repr=False)
 
     def __post_init__(self) -> None:
         while self.splits and not self.splits[-1]:
@@ -49,15 +60,16 @@ class Sharding:
 
     @property
     def local(self) -> list[int]:
-        """This process's positions."""
+        """These are the positions that this process owns."""
         return [position for position, owner in enumerate(self.processes) if owner == self.process]
 
     def parts(self, dimension: int) -> int:
+        """Returns the number of parts that `dimension` is split into."""
         axes = self.splits[dimension] if self.splits and dimension < len(self.splits) else ()
         return math.prod(self.mesh[axis] for axis in axes)
 
     def box(self, position: int, shape: tuple[int, ...]) -> Box:
-        """The part of a tensor that a position holds."""
+        """Returns the start and stop, in each dimension, of what `position` holds of a tensor of `shape`."""
         coordinates, box = np.unravel_index(position, self.mesh), [(0, extent) for extent in shape]
         for dimension, axes in enumerate(self.splits or ()):
             start, stop = box[dimension]

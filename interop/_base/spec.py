@@ -12,11 +12,16 @@ class _Default(str):
 
 @dataclass(frozen=True)
 class Spec:
-    """What a tensor is, without its values.
+    """Describes a tensor without its values. `spec` returns one, and a target or a template can be one.
 
-    `backend` is None for an object that no backend owns. `layout` is "dense" or the sparse format's own
-    name. A symbolic tensor's unknown extents are -1. A sharded tensor has its whole shape, and the device
-    of its first local shard.
+    Attributes:
+        backend: The name of its backend, or None for an object that no backend owns.
+        dtype: The name of its dtype. Any framework's dtype is accepted, and read as its name.
+        shape: Its whole shape, even if it is sharded. A symbolic tensor has -1 for an unknown extent.
+        device: The name of its device. For a sharded tensor that is the device of the first local shard.
+        layout: It is "dense", or the sparse format's own name.
+        requires_grad: Whether it requires a gradient.
+        sharding: How it is spread over a mesh, or None if it is whole.
     """
 
     __module__ = "interop"
@@ -53,7 +58,14 @@ def stated_dtype(spec: Spec) -> str | None:
 
 @dataclass(frozen=True)
 class Plan:
-    """What `to` would do: whether the result shares the source's values, and why."""
+    """Says what `to` would do. `explain` returns one, and printing it gives one line.
+
+    Attributes:
+        shares: Whether the result shares the source's values.
+        reason: Why it does or does not.
+        source: The `Spec` of the source.
+        result: The `Spec` of the result.
+    """
 
     __module__ = "interop"
     shares: bool

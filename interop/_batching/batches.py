@@ -13,9 +13,8 @@ from interop._base.errors import InteropTypeError, InteropValueError, type_name
 from interop._batching.gathering import Gathering
 from interop._batching.rows import Rows
 from interop._batching.stacking import stack
-from interop._batching.workers import Job, Task, evaluated, holds_graph, run_job, work_ahead
-from interop._convert.arguments import read_request
-from interop._convert.sources import source_of
+from interop._batching.workers import Job, Task, is_bound_to_thread, run_job, work_ahead
+from interop._convert import classify, read_request
 from interop._core import LoadedBackend, Request, shielded
 from interop._trees.containers import is_container, is_standard
 
@@ -24,28 +23,36 @@ from interop._trees.containers import is_container, is_standard
 def batches(
     source: Any, size: int, *, to: Target = None, map: Callable[[Any], Any] | None = None, workers: int = 0
 ) -> Generator[Any, None, None]:
-    """Yields batches of `size` items in order; the last may be smaller.
+    """Yields batches of `size` items in order. The last may be smaller.
 
     Args:
         source: A tensor, or a tuple, mapping or dataclass of tensors, to slice along the first axis; or a
             list or any other iterable of items, to stack.
-        to: The batches' framework. Default: the source's.
-        map: Applied to each batch in the source's framework, before the conversion to `to`.
-        workers: Threads that prepare batches, at most two each ahead of the loop. 0 uses none.
+        size: The number of items in a batch.
+        to: The framework of the batches. The default is the source's.
+        map: A function that is applied to each batch in the source's framework, before the conversion.
+        workers: The number of threads that prepare batches, each at most two ahead of the loop.
 
-    >>> import numpy as np
-    >>> [batch.tolist() for batch in batches(np.arange(5), 2, map=lambda batch: batch * 10)]
-    [[0, 10], [20, 30], [40]]
+    Returns:
+        A generator of batches. Closing it stops the threads.
+
+    Raises:
+        InteropError: An argument cannot work, or the items of a batch are not alike.
+
+    Example:
+        >>> [batch.tolist() for batch in batches(np.arange(5), 2, map=lambda batch: batch * 10)]
+        [[0, 10], [20, 30], [40]]
     """
     size, workers = _count("size", size, 1), _count("workers", workers, 0)
     if map is not None and not callable(map):
         raise InteropTypeError(f"map must be a function of one batch, not a {type_name(map)}.")
     request = None if to is None else read_request(to)
-    if source_of(source) or _is_record(source):
+    if classify(source) or _is_record(source):
         tasks = _slices(Rows(source), size, request if map is None else None)
     else:
         groups = _groups(source, size, request.target if request and map is None else None)
-        tasks = _stacks(groups, evaluated if workers else lambda items: items, to if map is None else None)
+        join = partial(stack, to=to if map is None else None)
+        tasks = (Task(partial(join, group), partial(is_bound_to_thread, group)) for group in groups)
     if map is not None:
         tasks = (task._replace(job=partial(_mapped, task.job, map, to)) for task in tasks)
     return work_ahead(tasks, workers) if workers else (run_job(task.job) for task in tasks)
@@ -104,11 +111,6 @@ def _gathered(items: Iterator[Any], size: int, target: LoadedBackend | None) -> 
     return list(map(Gathering(size, target).take, islice(items, size)))
 
 
-def _stacks(groups: Iterator[list[Any]], prepare: Callable[[Any], Any], to: Target) -> Iterator[Task]:
-    for group in groups:
-        yield Task(partial(stack, prepare(group), to=to), partial(holds_graph, group))
-
-
 def _mapped(job: Job, function: Callable[[Any], Any], to: Target) -> Any:
     result = function(job())
-    return _core.to(result, to) if to is not None and (source_of(result) or is_container(result)) else result
+    return _core.to(result, to) if to is not None and (classify(result) or is_container(result)) else result

@@ -6,7 +6,7 @@ import numpy as np
 
 from interop._base.aliases import Tensor
 from interop._batching.tensor_rows import home_request
-from interop._convert.sources import guarded, tensor_source
+from interop._convert import classify, guarded
 from interop._core import Buffer, Gatherer, LoadedBackend
 from interop._trees.walk import SparingWalk
 
@@ -17,7 +17,7 @@ class Gathering(SparingWalk, Gatherer):
     home_of = staticmethod(home_request)
 
     def leaf(self, node: Any) -> Any:
-        if source := tensor_source(node):
+        if source := classify(node, numeric=True):
             return guarded(node, None, lambda: self._snapshot(node, source))
         return node.copy() if isinstance(node, np.ndarray | bytearray) else node
 

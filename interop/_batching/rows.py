@@ -8,8 +8,7 @@ from typing import Any
 from interop._base.aliases import Tensor, Tree
 from interop._base.errors import InteropValueError, UnconvertedWarning, warn
 from interop._batching.tensor_rows import Index, TensorRows, no_first_axis
-from interop._convert.leftovers import warn_of_leftovers
-from interop._convert.sources import describe, tensor_source, whole_source
+from interop._convert import classify, describe, warn_of_leftovers
 from interop._core import LoadedBackend, Request
 from interop._protocol.producers import has_protocol
 from interop._trees.containers import is_container, rebuild
@@ -43,7 +42,7 @@ def _is_plain_sequence(node: Any) -> bool:
     if isinstance(node, (str, bytes, bytearray, *_UNMARKED)) or hasattr(node, "_fields"):
         return False
     return isinstance(node, range) or (
-        isinstance(node, Sequence) and not any(map(tensor_source, flatten(list(node))))
+        isinstance(node, Sequence) and not any(classify(leaf, numeric=True) for leaf in flatten(list(node)))
     )
 
 
@@ -67,7 +66,7 @@ class Rows(Walk):
 
     def __init__(self, x: Tree) -> None:
         self.tensors: list[TensorRows] = []
-        if source := whole_source(x):
+        if source := classify(x, alone=True):
             self.whole = self._tensor_part(x, source)
             self.length = self.tensors[0].length
             return
@@ -100,7 +99,7 @@ class Rows(Walk):
         return None if items is None or _length_as_column(node) == self.length else items
 
     def leaf(self, node: Any) -> _Part:
-        if source := tensor_source(node):
+        if source := classify(node, numeric=True):
             if tuple(describe(node, source).shape[:1]) == (self.length,):
                 return self._tensor_part(node, source)
             # Only an attribute can have another first axis.
@@ -160,9 +159,9 @@ def _column_reader(column: Any) -> Reader:
 def _common_length(tree: Tree) -> int:
     length, first = None, ""
     items = flatten(tree, with_paths=True, attributes=False)
-    has_tensors = any(tensor_source(leaf) for _, leaf in items)
+    has_tensors = any(classify(leaf, numeric=True) for _, leaf in items)
     for path, leaf in items if has_tensors else flatten(tree, with_paths=True):
-        if source := tensor_source(leaf):
+        if source := classify(leaf, numeric=True):
             shape = describe(leaf, source).shape
             if not shape:
                 raise no_first_axis(f"x{path}")

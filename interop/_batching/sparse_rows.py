@@ -6,27 +6,21 @@ from typing import Any
 import numpy as np
 
 from interop._base.aliases import Array
-from interop._convert.exports import host_array
-from interop._convert.sparse.order import canonicalize
-from interop._convert.sparse.read import read_entries, require_zero_fill
+from interop._convert import kept, read_entries
 from interop._core import Buffer
 from interop._protocol.forms import Sparse
 
 
 def _kept(array: Array) -> Array:
-    return Buffer.from_numpy(array)._kept().to_numpy()
+    return kept(Buffer.from_numpy(array)).to_numpy()
 
 
 def sparse_cutter(sparse: Sparse, keep_csr: bool) -> Callable[[int | slice], Sparse]:
-    require_zero_fill(sparse)
-    entries = read_entries(sparse)
-    if not entries.canonical:
-        entries = canonicalize(entries, "vectors", "int64")
-    values, inner = _kept(host_array(entries.values)), entries.shape[1:]
-    pointers: Any = None if entries.pointers is None else _kept(entries.pointers)
-    held = list(map(_kept, entries.axes))
-    rows = None if pointers is not None else np.ascontiguousarray(held[0])
-    others = held if rows is None else held[1:]
+    entries = read_entries(sparse, ordered=True)
+    values, inner, is_csr = _kept(entries.value_array()), entries.shape[1:], entries.layout == "csr"
+    first, *others = map(_kept, entries.index_arrays() if is_csr else entries.coordinates())
+    pointers: Any = first if is_csr else None
+    rows = None if is_csr else np.ascontiguousarray(first)
 
     def offsets(numbers: Any) -> Any:
         return pointers[numbers] if rows is None else rows.searchsorted(np.asarray(numbers, rows.dtype))

@@ -3,24 +3,30 @@
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from operator import itemgetter
-from typing import Any
+from typing import Any, cast
 
 from interop._base import memory
 from interop._base.aliases import Target, Tensor, Tree
 from interop._base.errors import InteropTypeError, InteropValueError, type_name
 from interop._base.spec import Spec
 from interop._batching.rows import Rows, as_fields
-from interop._batching.tensor_rows import home_of, home_request
-from interop._convert.dense import import_private
-from interop._convert.exports import export_dense, host_array, on_host
-from interop._convert.external import EXTERNAL
-from interop._convert.leftovers import warn_of_leftovers
-from interop._convert.numbers import NUMBERS, SEQUENCES, is_number_list
-from interop._convert.outcome import choose_device, choose_outcome, require_rank
-from interop._convert.sources import guarded, tensor_source, whole_source
-from interop._convert.sparse.entries import as_own, new_array, new_axes
-from interop._convert.sparse.forms import index_form
-from interop._convert.sparse.read import read_entries, require_zero_fill
+from interop._batching.tensor_rows import home_request
+from interop._convert import (
+    NUMBERS,
+    SEQUENCES,
+    as_own,
+    classify,
+    copied,
+    deliver,
+    export_dense,
+    guarded,
+    host_array,
+    is_number_list,
+    new_entries,
+    part_of,
+    read_entries,
+    warn_of_leftovers,
+)
 from interop._core import (
     Gathered,
     LoadedBackend,
@@ -42,13 +48,23 @@ _TELLING_TYPES = (dict, tuple, str, type(None))  # all of their instances are of
 
 @shielded
 def stack(xs: Iterable[Any], *, to: Target = None) -> Tree:
-    """Joins tensors, or like-shaped containers of them, along a new first axis.
+    """Joins tensors, or containers of them that are alike, along a new first axis.
 
-    The items may come from any mix of frameworks. The result is in `to`, or else in the first item's
-    framework. In containers, numbers become tensors, and other plain values a list.
+    In containers, numbers become tensors, and other plain values become a list.
 
-    >>> stack([{"x": np.ones(2), "y": 0}, {"x": np.zeros(2), "y": 1}])["y"]
-    array([0, 1])
+    Args:
+        xs: The items, which may come from any mix of frameworks.
+        to: The framework of the result, in any form that `interop.to` takes. The default is the first item's.
+
+    Returns:
+        One tensor, or one container with a tensor for each leaf.
+
+    Raises:
+        InteropError: There are no items, or they differ in shape, dtype or keys. The message names the item.
+
+    Example:
+        >>> stack([{"x": np.ones(2), "y": 0}, {"x": np.zeros(2), "y": 1}])["y"]
+        array([0, 1])
     """
     items = _listed(xs)
     if source := backend_of_type(type(items[0])):
@@ -56,9 +72,9 @@ def stack(xs: Iterable[Any], *, to: Target = None) -> Tree:
         if (joined := join_plainly(items, request)) is not None:
             return joined
     if not (is_container(items[0]) or type(items[0]) is Gathered):
-        whole_source(items[0])
+        classify(items[0], alone=True)
     if to is None:
-        request = next(filter(None, map(_home, flatten(items[0]))), None) or Request(home_of(EXTERNAL))
+        request = next(filter(None, map(_home, flatten(items[0]))), None) or find_request("numpy")
         request = request.replace(commit=False)
     else:
         request = find_request(to)
@@ -71,7 +87,7 @@ def stack(xs: Iterable[Any], *, to: Target = None) -> Tree:
 def _home(leaf: Any) -> Request | None:
     if type(leaf) is Gathered:
         return leaf.home
-    source = tensor_source(leaf)
+    source = classify(leaf, numeric=True)
     return home_request(leaf, source) if source else None
 
 
@@ -98,7 +114,7 @@ def _mismatch(index: int, what: str, found: object, first: object) -> InteropVal
 def _kind(node: Any) -> str:
     if type(node) is dict:
         return "a mapping"
-    if isinstance(node, (*NUMBERS, Gathered)) or is_number_list(node) or tensor_source(node):
+    if isinstance(node, (*NUMBERS, Gathered)) or is_number_list(node) or classify(node, numeric=True):
         return "a tensor"
     if is_container(node):
         return "a mapping" if isinstance(node, Mapping) else f"a {type_name(node)}"
@@ -140,7 +156,7 @@ class _Joining(Walk):
             return None if all(item is None for item in node) else node
         request = (_home(node[0]) if self.keep_own else None) or self.target
         if (block := joined_in_place(node)) is not None:
-            return request.convert(block, EXTERNAL)
+            return deliver(block, request)
         if (joined := join_plainly(node, request)) is not None:
             return joined
         node = [item.values if type(item) is Gathered else item for item in node]
@@ -154,10 +170,16 @@ class _Joining(Walk):
         return super().step_name(parent[0], key)
 
 
+def _source(tensor: Any) -> LoadedBackend:
+    source = classify(tensor, alone=True)
+    assert source is not None  # the kinds have been checked
+    return source
+
+
 def _join_tensors(tensors: list[Any], request: Request) -> Tensor:
     if all(type(tensor) in (bool, int, float, complex) for tensor in tensors):
-        return request.convert(tensors, EXTERNAL)
-    sources = [tensor_source(tensor) or EXTERNAL for tensor in tensors]
+        return request.convert(tensors, _source(tensors))
+    sources = list(map(_source, tensors))
     specs = [source.adapter.describe(tensor) for tensor, source in zip(tensors, sources, strict=True)]
     first = specs[0]
     for index, found in enumerate(specs):
@@ -183,53 +205,41 @@ def _join_in_graph(items: list[tuple[Any, LoadedBackend]], example: Tensor, requ
 
 
 def _join_dense(items: list[tuple[Any, LoadedBackend]], first: Spec, request: Request) -> Tensor:
-    target, shape = request.target, (len(items), *first.shape)
-    outcome = choose_outcome(shape, first.dtype, first.device, request)
-    require_rank(len(shape), target.capabilities.max_rank, target)
-    joined = allocate(shape, outcome.dtype)
+    joined = allocate((len(items), *first.shape), first.dtype)
     for index, (tensor, source) in enumerate(items):
-        item = on_host(tensor, source, export_dense(tensor, source))
-        if outcome.narrowing:
-            outcome.narrowing.cast_into(joined._row(index).to_numpy(), item.to_numpy())
-        else:
-            item._copy_into(joined._row(index))
-    if outcome.narrowing:
-        outcome.narrowing.warn_if_rounding()
-    if request.placement or not target.capabilities.dense:
-        return request.convert(joined._as_own(), EXTERNAL)
-    result = import_private(joined, target, outcome.device)
-    return target.adapter.commit(result) if request.commit else result
+        copied(export_dense(tensor, source).on_host(), into=part_of(joined, index))
+    return deliver(as_own(joined), request, near=first.device)
 
 
 def _join_sparse(items: list[tuple[Any, LoadedBackend]], first: Spec, request: Request) -> Tensor:
-    parts = []
-    for tensor, source in items:
-        exported = source.export(tensor)
-        assert isinstance(exported, Sparse)
-        require_zero_fill(exported)
-        parts.append(read_entries(exported))
-    shape, count = (len(parts), *first.shape), sum(part.count for part in parts)
-    form = index_form(shape, count, "coo", request.target)
-    matrix, axes = new_axes(form.form, len(shape), count, form.dtypes[0])
-    values, start = new_array((count,), first.dtype), 0
+    parts = [read_entries(cast(Sparse, source.export(tensor))) for tensor, source in items]
+    shape, count, start = (len(parts), *first.shape), sum(part.count for part in parts), 0
+    joined, values, axes = new_entries(shape, count, first.dtype, request.target)
     for index, part in enumerate(parts):
         span = slice(start, start + part.count)
         for axis, written in zip(axes, (index, *part.coordinates()), strict=True):
             axis[span] = written
-        values[span] = host_array(part.values)
+        values[span] = part.value_array()
         start = span.stop
-    indices = tuple(map(as_own, axes)) if matrix is None else as_own(matrix)
-    joined = Sparse(shape, as_own(values), indices, transposed=form.form == "entries_first")
-    device = choose_device(first.device, request)
-    return request.replace(device=device).convert(joined, EXTERNAL)
+    return deliver(joined, request, near=first.device)
 
 
 @shielded
 def unstack(x: Tree) -> list[Any]:
-    """Splits a tensor, or a container of tensors, along the first axis. Gives views where it can.
+    """Splits a tensor, or a container of tensors, along the first axis.
 
-    >>> unstack(np.eye(2))
-    [array([1., 0.]), array([0., 1.])]
+    Args:
+        x: A tensor, or a container whose tensors have the same first axis.
+
+    Returns:
+        A list with an item for each row, in the source's framework. Rows are views where that is safe.
+
+    Raises:
+        InteropError: A tensor has no first axis, or the tensors differ in its length.
+
+    Example:
+        >>> unstack(np.eye(2))
+        [array([1., 0.]), array([0., 1.])]
     """
     rows = Rows(x)
     memory.require(rows.length * _BYTES_PER_VIEW, f"A list of {rows.length:,} tensors")

@@ -8,12 +8,9 @@ from typing import Any, cast
 from interop._base.aliases import Tensor
 from interop._base.errors import InteropTracedError, InteropValueError, traced_error
 from interop._batching.sparse_rows import sparse_cutter
-from interop._convert.exports import export_whole, on_host
-from interop._convert.external import EXTERNAL
-from interop._convert.sources import describe, guarded
-from interop._convert.sparse.forms import compacts_in_place
+from interop._convert import deliver, describe, export, for_lent_parts, guarded, part_of
 from interop._core import Buffer, LoadedBackend, Request, split_plainly
-from interop._protocol.forms import Deferred, Sparse
+from interop._protocol.forms import Sparse
 from interop._protocol.registry import backend_named
 
 Index = int | slice
@@ -21,12 +18,12 @@ Index = int | slice
 
 def home_of(source: LoadedBackend) -> LoadedBackend:
     """Where a source's tensors go when no target is named."""
-    return backend_named("numpy") if source is EXTERNAL else source
+    return source if source.name else backend_named("numpy")
 
 
 def home_request(x: Tensor, source: LoadedBackend) -> Request:
     """For tensors that are made from `x` in its own framework."""
-    return Request(home_of(source), commit=source is not EXTERNAL and source.adapter.is_committed(x))
+    return Request(home_of(source), commit=bool(source.name) and source.adapter.is_committed(x))
 
 
 def no_first_axis(what: str) -> InteropValueError:
@@ -55,13 +52,13 @@ class TensorRows:
 
     def _hold(self) -> None:
         x, source = self.x, self.source
-        exported = export_whole(x, source)
+        exported = export(x, source)
         if isinstance(exported, Sparse):
             self.whole, self.cut_sparse = exported, sparse_cutter(exported, self.found.layout == "csr")
             return
-        self.whole = (on_host(x, source, exported) if isinstance(exported, Deferred) else exported)._pin()
+        self.whole = exported.held()
         # Those views are outside the graph, and so would let another framework write to a tracked tensor.
-        if self.is_plain and self.whole._writer != "autograd":
+        if self.is_plain and exported.writer != "autograd":
             self.own_view = source.adapter.row_views(x)
 
     def in_graph(self) -> bool:
@@ -77,7 +74,7 @@ class TensorRows:
         if whole.movable and not self.own_view:  # it may have been freed since the last row
             guarded(self.x, None, self._hold)
             whole = cast(Buffer, self.whole)
-        return whole._row(index) if isinstance(index, int) else whole._rows(index.start, index.stop)
+        return part_of(whole, index)
 
     def take(self, index: Index, request: Request | None) -> Any:
         request, source, device = request or self.home, self.source, self.found.device
@@ -89,19 +86,18 @@ class TensorRows:
         if request.device is None and target.adapter.has_device(device):
             request = request.replace(device=device, commit=target is self.home.target and self.home.commit)
         if isinstance(part, Sparse):
-            # A part of the values can never be shared together with its indices.
-            request = request.replace(copy=True) if compacts_in_place(source, target) else request
+            request = for_lent_parts(request, source)
         elif self.own_view and (view := self.own_view(index)) is not None:
             # The framework tracks writes to its own view, and the view follows memory that it moves.
             unsafe = target is source and not source.is_immutable and self._misbehaves(part)
             return (request.replace(copy=True) if unsafe else request).convert(view, source)
-        return request.convert(part, EXTERNAL)
+        return deliver(part, request)
 
     def _misbehaves(self, memory: Buffer) -> bool:
         """Whether the framework's own views of this memory would differ from tensors that it made."""
         view = memory.view()
         view.movable = False
-        return self.source.obstacle(view) is not None
+        return not self.source.can_share(view)
 
     def take_all(self) -> list[Any] | None:
         """Every row in its own framework, or None if that is no quicker than taking each."""
@@ -113,7 +109,7 @@ class TensorRows:
             return source.own_calls.unstack(self.x) if self.length else []
         if not isinstance(whole, Buffer):
             return None
-        has_own = self.is_plain and source is not EXTERNAL and not self._misbehaves(whole)
+        has_own = self.is_plain and bool(source.name) and not self._misbehaves(whole)
         rows = source.adapter.all_row_views(self.x) if has_own else None
         on_cpu = rows is None and self.own_view is None and self.found.device == "cpu"
         return split_plainly(whole, self.home) if on_cpu else rows

@@ -9,9 +9,9 @@ from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
 
-from interop._base.aliases import Tree
+from interop._base.aliases import Tensor, Tree
 from interop._base.errors import InteropError
-from interop._core import shielded
+from interop._core import LoadedBackend, shielded
 from interop._protocol.registry import backend_of_type, imported_adapters
 from interop._trees.walk import flatten
 
@@ -30,28 +30,30 @@ def run_job(job: Job) -> Any:
 
 
 @shielded
-def evaluated(tree: Tree) -> Any:
-    """A lazy tensor may be computed only by the thread that defined it."""
-    if any(adapter._defines("evaluate") for adapter in imported_adapters()):
-        with suppress(InteropError):  # such as a cycle, which whoever uses the tree reports
-            for leaf in flatten(tree):
-                if source := backend_of_type(type(leaf)):
-                    source.adapter.evaluate(leaf)
-    return tree
+def _evaluate(tree: Tree) -> list[tuple[Tensor, LoadedBackend]]:
+    """A lazy tensor may be computed only by the thread that defined it. Returns the tensors."""
+    tensors = []
+    with suppress(InteropError):  # such as a cycle, which whoever uses the tree reports
+        tensors = [(leaf, source) for leaf in flatten(tree) if (source := backend_of_type(type(leaf)))]
+        for leaf, source in tensors:
+            source.adapter.evaluate(leaf)
+    return tensors
 
 
-def holds_graph(tree: Tree) -> bool:
-    with suppress(InteropError):
-        return any(
-            (source := backend_of_type(type(leaf))) and source.own_calls.in_graph((leaf,))
-            for leaf in flatten(tree)
-        )
-    return False
+@shielded
+def is_bound_to_thread(tree: Tree) -> bool:
+    """Readies the tensors for another thread, and says whether one is in a graph and so has to stay."""
+    return any(source.own_calls.in_graph((leaf,)) for leaf, source in _evaluate(tree))
+
+
+def _evaluated(job: Job) -> Any:
+    _evaluate(batch := job())
+    return batch
 
 
 def _for_another_thread(job: Job) -> Job | None:
     """`job` under this thread's settings, or None if it has to run on this thread."""
-    carried: Job | None = partial(contextvars.copy_context().run, lambda: evaluated(job()))
+    carried: Job | None = partial(contextvars.copy_context().run, _evaluated, job)
     for adapter in imported_adapters():
         carried = carried and adapter.with_thread_settings(carried)
     return carried

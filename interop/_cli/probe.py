@@ -10,11 +10,12 @@ import numpy as np
 
 import interop
 from interop._base.aliases import Tensor
-from interop._convert.exports import host_array
+from interop._convert import host_array
 from interop._core import Buffer, allocate
-from interop._protocol.adapter import all_devices, all_fast_paths
+from interop._protocol.adapter import all_fast_paths
 from interop._protocol.forms import Sparse
 from interop._protocol.registry import backend_named, framework_version
+from interop._protocol.topics.devices import all_devices
 
 _VALUES = np.arange(1, 7, dtype=np.float32).reshape(2, 3)
 

@@ -38,7 +38,7 @@ def cast_into(out: Array, values: Array) -> None:
                 out_block[...] = block
 
 
-def checked_cast_into(out: Array, values: Array) -> None:
+def _checked_cast_into(out: Array, values: Array) -> None:
     """The cast that `dtype=` asks for."""
     require_integers(values, out.dtype.name)
     cast_into(out, values)
@@ -65,10 +65,10 @@ def _in_blocks(work: Callable[[Array, Array], None], out: Array, values: Array) 
     in_threads(cast_piece, range(0, len(values), rows), threads_for(values.nbytes // 4))
 
 
-def cast(buffer: Buffer, dtype: str, narrowing: Narrowing | None) -> Buffer:
+def cast(buffer: Buffer, dtype: str, narrowing: Narrowing | None = None) -> Buffer:
     """By the compiled kernels, or by NumPy where they decline. Both give the same bits."""
     if (made := buffer._cast(dtype, narrowing is not None)) is not None:
         return made
     out = allocate(buffer.shape, dtype)
-    _in_blocks(narrowing.cast_into if narrowing else checked_cast_into, out.to_numpy(), buffer.to_numpy())
+    _in_blocks(narrowing.cast_into if narrowing else _checked_cast_into, out.to_numpy(), buffer.to_numpy())
     return out._as_own()

@@ -2,18 +2,11 @@
 
 from interop._base import cuda
 from interop._base.aliases import Tensor
-from interop._base.devices import GPU_KINDS, split_device
 from interop._base.errors import InteropBufferError
-from interop._convert.exports import export_made
+from interop._convert.conversion import Conversion
+from interop._convert.exported import Dense, export_copy
 from interop._convert.narrowing import narrowing_of
-from interop._convert.outcome import Outcome
 from interop._core import Buffer, Fence, LoadedBackend
-
-
-def can_share(device: str) -> bool:
-    """Of the frameworks' accelerators, only CUDA has a handshake here."""
-    kind = split_device(device)[0]
-    return kind == "cuda" or kind not in GPU_KINDS
 
 
 def _lent(buffer: Buffer, stream: int | None, keep: Fence | None = None) -> Buffer:
@@ -57,33 +50,33 @@ def _holds(backend: LoadedBackend, device: str, dtype: str) -> bool:
 
 
 def _can_read(target: LoadedBackend, buffer: Buffer) -> bool:
-    return _holds(target, buffer.device, buffer.dtype) and not target.obstacle(buffer, must_share=True)
+    return _holds(target, buffer.device, buffer.dtype) and target.can_share(buffer, must_share=True)
 
 
-def _copy_by_target(buffer: Buffer, source: LoadedBackend, target: LoadedBackend, outcome: Outcome) -> Tensor:
+def _copy_by_target(buffer: Buffer, source: LoadedBackend, wanted: Conversion) -> Tensor:
+    target = wanted.request.target
     lent = target.share(_lent(buffer, target.stream_for(buffer.device)), True)
-    result = copy(lent, target, outcome.device, outcome.dtype)
+    result = copy(lent, target, wanted.device, wanted.dtype)
     # Whatever the source does next to its memory must follow the copy. Exporting the copy orders that.
-    follows = source.capabilities.stream_ordered and outcome.device == buffer.device
+    follows = source.capabilities.stream_ordered and wanted.device == buffer.device
     if not isinstance(target.export(result, source if follows else None), Buffer):
         target.adapter.wait(buffer.device, None)
     return result
 
 
-def copy_across(
-    x: Tensor, source: LoadedBackend, buffer: Buffer, target: LoadedBackend, outcome: Outcome
-) -> Tensor:
+def copy_across(tensor: Dense, buffer: Buffer, wanted: Conversion) -> Tensor:
     """Has either framework make the copy. None if neither can, and the data must pass through the host."""
-    if outcome.narrowing and buffer.nbytes:
-        extremes = source.adapter.finite_range(x)
+    source, target = tensor.source, wanted.request.target
+    if wanted.narrowing and buffer.nbytes:
+        extremes = source.adapter.finite_range(tensor.tensor)
         if extremes is None:
             return None
-        outcome.narrowing.require_fit(extremes)
-    must_own = target.capabilities.reuses_device_imports and not outcome.forced_copy
-    if _holds(source, outcome.device, outcome.dtype) and not (must_own and _can_read(target, buffer)):
-        made = source.adapter.copy(x, outcome.device, outcome.dtype)
-        if source.adapter.is_on(made, outcome.device):
-            source, buffer = export_made(made, target)
-            if buffer.device == outcome.device and not target.obstacle(buffer):
-                return share(buffer, source, target)
-    return _copy_by_target(buffer, source, target, outcome) if _can_read(target, buffer) else None
+        wanted.narrowing.require_fit(extremes)
+    must_own = target.capabilities.reuses_device_imports and not wanted.forced_copy
+    if _holds(source, wanted.device, wanted.dtype) and not (must_own and _can_read(target, buffer)):
+        made = source.adapter.copy(tensor.tensor, wanted.device, wanted.dtype)
+        if source.adapter.is_on(made, wanted.device):
+            tensor, buffer = export_copy(made, target)
+            if buffer.device == wanted.device and target.can_share(buffer):
+                return share(buffer, tensor.source, target)
+    return _copy_by_target(buffer, tensor.source, wanted) if _can_read(target, buffer) else None

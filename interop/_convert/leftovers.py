@@ -4,7 +4,7 @@ from typing import Any
 
 from interop._base.aliases import Tree
 from interop._base.errors import UnconvertedWarning, type_name, warn
-from interop._convert.tables.columns import read_table
+from interop._integrations.tables.columns import read_table
 from interop._protocol.producers import has_protocol
 from interop._protocol.registry import backend_of
 from interop._trees.containers import PLAIN_TYPES

@@ -7,8 +7,8 @@ from interop._base.aliases import Tensor
 from interop._base.dtypes import ALL_DTYPES, NARROWER, itemsize
 from interop._base.errors import InteropValueError, summary
 from interop._base.quiet import without_warnings
-from interop._convert.external import EXTERNAL, External
-from interop._convert.sources import guarded
+from interop._convert.classification import guarded
+from interop._convert.unknown import UNKNOWN, Unknown
 from interop._core import Buffer, LoadedBackend, Request, allocate
 from interop._protocol.capabilities import Capabilities
 from interop._protocol.producers import has_protocol
@@ -38,7 +38,7 @@ def wrapped_backend(namespace: Any) -> str | None:
     return _names[id(namespace)][1]
 
 
-class NamespaceAdapter(External):
+class NamespaceAdapter(Unknown):
     """One device of a namespace that has no adapter. What it can take is found by trying it."""
 
     def __init__(self, namespace: Any, device: Any) -> None:
@@ -76,7 +76,7 @@ class NamespaceAdapter(External):
         sample = _sample(dtype)
         with suppress(Exception):
             array = self.namespace.from_dlpack(sample, **self.placement)
-            back = EXTERNAL.export(array)
+            back = UNKNOWN.export(array)
             return self._made(array, dtype) and isinstance(back, Buffer) and back.address == sample.address
         return False
 
@@ -106,7 +106,7 @@ def within_namespace(x: Tensor, source: LoadedBackend, request: Request) -> tupl
     """An array of the target namespace is the target's own, and by default it keeps its device."""
     adapter = request.target.adapter
     if (
-        source is not EXTERNAL
+        source is not UNKNOWN
         or not isinstance(adapter, NamespaceAdapter)
         or namespace_of(x) is not adapter.namespace
     ):

@@ -1,25 +1,67 @@
-"""Plans the conversion of one tensor, for `to` and `explain` alike."""
+"""Chooses the kind of conversion for one tensor, for `to` and `explain` alike."""
 
 from interop._base.aliases import Tensor
 from interop._base.errors import InteropTracedError
 from interop._base.spec import Spec
-from interop._convert.dense import plan_dense
-from interop._convert.exports import whole_of
-from interop._convert.outcome import Outcome, Step, choose_device
-from interop._convert.provisional import settled
+from interop._convert.conversion import Conversion, Unchanged, choose_device
+from interop._convert.dense import DenseConversion
+from interop._convert.exported import Dense, whole_of
+from interop._convert.provisional import Provisional
+from interop._convert.sharded.pieces import ShardedConversion, placement_for, without_placement
 from interop._convert.sharded.placement import is_met
-from interop._convert.sharded.plan import placement_for, plan_sharded, without_placement
-from interop._convert.sparse.plain import convert_plainly
-from interop._convert.sparse.plan import plan_sparse
+from interop._convert.sparse.deliver import plan_sparse
+from interop._convert.sparse.densify import densified
 from interop._convert.within import needs_own_call, plan_within
-from interop._core import Buffer, LoadedBackend, Request
-from interop._protocol.forms import Deferred, Exported, Sharded, Sparse
+from interop._core import LoadedBackend, Request
+from interop._protocol.forms import Exported, Sharded, Sparse
 
 
-def _is_in_place(x: Tensor, found: Spec, device: str, request: Request) -> bool:
-    """For a tensor of the target's own."""
+def plan(x: Tensor, source: LoadedBackend, request: Request, form: Exported | None = None) -> Conversion:
+    """`form` is the export of `x`, if the core has made it already."""
+    if source is request.target:
+        if _is_as_asked(x, request):
+            return Unchanged(x)
+        if needs_own_call(x, request):
+            return plan_within(x, request, lambda: _plan_exported(x, source, request, form))
+    return _plan_exported(x, source, request, form)
+
+
+def run_plan(x: Tensor, source: LoadedBackend, request: Request, form: Exported | None) -> Tensor:
+    return plan(x, source, request, form).run()
+
+
+def _plan_exported(x: Tensor, source: LoadedBackend, request: Request, form: Exported | None) -> Conversion:
+    target = request.target
+    form = form or source.export(x, target, request.copy is False)
+    is_dense = request.layout in (None, "dense") and target.capabilities.dense
+    tensor: Dense | Sparse
+    if isinstance(form, Sparse):
+        tensor = densified(form, request) if is_dense and request.layout else form
+    elif isinstance(form, Sharded):
+        if is_dense and (placement := placement_for(x, source, form, request)):
+            return ShardedConversion(form, request, placement)
+        tensor = whole_of(form, target)
+    else:
+        tensor = Dense(x, source, form.settle(request.dtype) if isinstance(form, Provisional) else form)
+    if isinstance(tensor, Sparse) or not is_dense:
+        return plan_sparse(x, source, tensor, without_placement(request) if request.placement else request)
+    if request.placement:
+        return ShardedConversion(tensor, request, request.placement)
+    return DenseConversion(tensor, request)
+
+
+def _is_as_asked(x: Tensor, request: Request) -> bool:
+    """For a dense tensor of the target's own."""
+    if request.copy or request.layout not in (None, "dense"):
+        return False
+    found = request.target.adapter.describe(x)
+    has_dtype = found.dtype in request.target.capabilities.dtypes and request.dtype in (None, found.dtype)
+    return found.layout == "dense" and has_dtype and _is_in_place(x, found, request)
+
+
+def _is_in_place(x: Tensor, found: Spec, request: Request) -> bool:
     if request.placement is None:
-        return request.device is None or request.target.adapter.is_on(x, device)
+        return request.device is None or request.target.adapter.is_on(x, choose_device(found.device, request))
     if found.sharding is None:
         return request.placement.is_example and _is_traced(x, request.target)
     return is_met(request.placement, found.shape, found.sharding)
@@ -32,57 +74,3 @@ def _is_traced(x: Tensor, source: LoadedBackend) -> bool:
     except InteropTracedError:
         return True
     return False
-
-
-def plan(x: Tensor, source: LoadedBackend, request: Request, exported: Exported | None = None) -> Step:
-    capabilities = request.target.capabilities
-    if source is request.target and not request.copy and request.layout in (None, "dense"):
-        found = source.adapter.describe(x)
-        if (
-            found.layout == "dense"
-            and found.dtype in capabilities.dtypes
-            and request.dtype in (None, found.dtype)
-        ):
-            device = found.device if request.device is None else choose_device(found.device, request)
-            if _is_in_place(x, found, device, request):
-                return Step(Outcome(found.dtype, device), None, lambda: x, unchanged=True)
-    if source is request.target and needs_own_call(x, request):
-        return plan_within(x, request, lambda: _plan_exported(x, source, request, exported))
-    return _plan_exported(x, source, request, exported)
-
-
-def _plan_exported(x: Tensor, source: LoadedBackend, request: Request, exported: Exported | None) -> Step:
-    if exported is None:
-        exported = source.export(x, request.target, request.copy is False)
-    exported = settled(exported, request.dtype)
-    is_dense = request.layout in (None, "dense") and request.target.capabilities.dense
-    if isinstance(exported, Sharded):
-        if is_dense and (placement := placement_for(x, source, exported, request)):
-            return plan_sharded(x, source, exported, request, placement)
-        x, source, exported = whole_of(exported, request.target)
-    if isinstance(exported, Sparse) or not is_dense:
-        if request.placement and request.layout == "dense":
-            return _plan_densely_then_shard(x, source, exported, request)
-        return plan_sparse(x, source, exported, without_placement(request) if request.placement else request)
-    if request.placement:
-        return plan_sharded(x, source, exported, request, request.placement)
-    return plan_dense(x, source, exported, request)
-
-
-def _plan_densely_then_shard(
-    x: Tensor, source: LoadedBackend, exported: Buffer | Deferred | Sparse, request: Request
-) -> Step:
-    step = plan_sparse(x, source, exported, request.replace(placement=None))
-    found = Spec(None, step.outcome.dtype, source.adapter.describe(x).shape, step.outcome.device)
-    return plan_sharded(x, source, Deferred(step.reason or "", found, step.run), request, request.placement)
-
-
-def run_plan(x: Tensor, source: LoadedBackend, request: Request, exported: Exported | None) -> Tensor:
-    if exported is None and source is not request.target:
-        exported = source.export(x, request.target, request.copy is False)
-    result = (
-        convert_plainly(x, source, exported, request)
-        if isinstance(exported, Sparse) and not request.placement
-        else None
-    )
-    return plan(x, source, request, exported).run() if result is None else result

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from interop._base.spec import Spec
-from interop._protocol.forms import Deferred, Exported
+from interop._protocol.forms import Deferred
 
 
 @dataclass(frozen=True)
@@ -12,10 +12,6 @@ class Provisional(Deferred):
     """Its `spec` has the default dtype. `settle` takes the one asked for, and may refuse it."""
 
     settle: Callable[[str | None], Deferred]
-
-
-def settled(exported: Exported, dtype: str | None = None) -> Exported:
-    return exported.settle(dtype) if isinstance(exported, Provisional) else exported
 
 
 def provisional(reason: str, spec: Spec, settle: Callable[[str | None], Deferred]) -> Provisional:

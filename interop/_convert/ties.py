@@ -7,8 +7,8 @@ import numpy as np
 
 from interop._base.aliases import Tensor, Tree
 from interop._base.errors import InteropError, InteropValueError
-from interop._convert.external import EXTERNAL
-from interop._convert.sources import source_of
+from interop._convert.classification import classify
+from interop._convert.unknown import UNKNOWN
 from interop._core import Buffer, LoadedBackend, MemoryKey, Request
 from interop._trees.walk import SparingWalk
 
@@ -19,7 +19,7 @@ def is_value(x: Tensor, source: LoadedBackend) -> bool:
     """Whether `x` cannot be written, so that no write to it could show under another name."""
     if source.is_immutable:
         return not source.adapter.is_variable(x)
-    if source is EXTERNAL and (hasattr(type(x), "__setitem__") or hasattr(type(x), "assign")):
+    if source is UNKNOWN and (hasattr(type(x), "__setitem__") or hasattr(type(x), "assign")):
         return False
     if source.capabilities.memory == "writable" or (isinstance(x, np.ndarray) and x.flags.writeable):
         return False
@@ -27,7 +27,7 @@ def is_value(x: Tensor, source: LoadedBackend) -> bool:
         exported = source.export(x)
     except Exception:  # which converting it meets too, and explains
         return False
-    return exported._is_value() if isinstance(exported, Buffer) else source is EXTERNAL
+    return exported._is_value() if isinstance(exported, Buffer) else not source.name
 
 
 def tie_of(x: Tensor, source: LoadedBackend) -> Hashable | None:
@@ -73,7 +73,7 @@ class Repeats(SparingWalk):
         return count
 
     def leaf(self, node: Any) -> int:
-        source = source_of(node)
+        source = classify(node)
         return self._noted(node, int(is_value(node, source))) if source else 0
 
     def rebuild(self, node: Any, items: dict[Any, Any]) -> int:

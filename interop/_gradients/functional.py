@@ -9,7 +9,7 @@ import numpy as np
 from interop._base.aliases import Tensor, Tree
 from interop._base.errors import InteropError, InteropTypeError, InteropValueError, summary, type_name
 from interop._base.spec import Spec
-from interop._convert.calls import spec
+from interop._convert import spec
 from interop._core import to
 from interop._gradients.handover import side_of
 from interop._gradients.reruns import drawing_from, random_state

@@ -12,11 +12,15 @@ import numpy as np
 from interop._base.aliases import Array, Tensor, Tree
 from interop._base.devices import GPU_KINDS
 from interop._base.errors import InteropBufferError, InteropTypeError, type_name
-from interop._convert.exports import export_made, host_array
-from interop._convert.leftovers import warn_of_leftovers
-from interop._convert.narrowing import Narrowing, narrowing_of
-from interop._convert.sharded.placement import Placement
-from interop._convert.sources import describe
+from interop._convert import (
+    Narrowing,
+    Placement,
+    describe,
+    export_copy,
+    host_array,
+    narrowing_of,
+    warn_of_leftovers,
+)
 from interop._core import Buffer, LoadedBackend, to
 from interop._protocol.gradients import Gradients, Pullback, Vjp, vjp_of
 from interop._protocol.registry import backend_named, backend_of, backend_of_type
@@ -66,7 +70,7 @@ class Side:
 
     def placement_of(self, x: Tensor) -> Placement | None:
         """For what has to meet `x`, if that is sharded."""
-        sharding = self.adapter.sharding_of(x) if self.loaded.shards else None
+        sharding = self.adapter.sharding_of(x)
         return Placement.beside(sharding, len(x.shape)) if sharding else None
 
     def form_of(self, x: Tensor) -> Form:
@@ -117,7 +121,7 @@ def host_side() -> Side:
 
 
 def place_of_results(inputs: Sequence[Tensor], caller: Side, callee: Side) -> Place:
-    for x in inputs if caller.loaded.shards else ():
+    for x in inputs:
         if placement := caller.placement_of(x):
             return placement
     # A callee that lacks the caller's device has worked on the host.
@@ -135,7 +139,7 @@ _ONLY_IN_LIST = _references([object()], 0)
 def _memory_of(x: Tensor) -> Buffer | None:
     """None if its values are not in memory as they are, as with a lazy conjugate."""
     try:
-        return export_made(x)[1]
+        return export_copy(x)[1]
     except InteropBufferError:
         return None
 

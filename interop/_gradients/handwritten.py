@@ -5,7 +5,7 @@ from typing import Any
 
 from interop._base.aliases import Tensor, Tree
 from interop._base.errors import InteropGradientError, type_name
-from interop._convert.sources import tensor_source
+from interop._convert import classify
 from interop._core import to
 from interop._gradients.run import Run
 from interop._protocol.gradients import Pullback
@@ -33,7 +33,7 @@ def vjp_by_hand(vjp: Callable[..., Any], run: Run) -> tuple[list[Tensor], Pullba
         if slot not in found:
             return callee.filled_like(leaves[slot], 0)
         gradient, shape = to(found[slot][1], callee.name), tuple(leaves[slot].shape)
-        if not tensor_source(gradient) or tuple(gradient.shape) != shape:
+        if not classify(gradient, numeric=True) or tuple(gradient.shape) != shape:
             raise InteropGradientError(
                 f"vjp= gave a gradient of shape {tuple(getattr(gradient, 'shape', ()))} for "
                 f"{found[slot][0]}, whose shape is {shape}.",

@@ -1,15 +1,14 @@
 """Finds the tensors among a call's arguments, and from them the calling framework."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from interop._base.aliases import Tensor, Tree
 from interop._base.errors import InteropTypeError
 from interop._base.spec import Spec
-from interop._convert.external import EXTERNAL
-from interop._convert.sources import describe, source_of, tensor_source
+from interop._convert import classify, describe
 from interop._core import LoadedBackend
 from interop._gradients.handover import Side, check_hidden, host_side, side_of
 from interop._integrations import flax
@@ -17,6 +16,10 @@ from interop._protocol.gradients import Subset
 from interop._protocol.registry import backend_of_type
 from interop._trees.containers import PLAIN_TYPES
 from interop._trees.walk import SparingWalk, fill, path_of, take_leaves
+
+
+def is_tensor(leaf: Any) -> bool:
+    return classify(leaf, numeric=True) is not None
 
 
 class Outline(NamedTuple):
@@ -47,27 +50,27 @@ class Arguments:
     __slots__ = ("backends", "caller", "skeleton", "tensors")
 
     def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any], callee: Side) -> None:
-        self.tensors, self.skeleton, others = take_leaves((args, kwargs), tensor_source)
+        self.tensors, self.skeleton, others = take_leaves((args, kwargs), is_tensor)
         if any(type(leaf) not in PLAIN_TYPES for leaf in others):
             check_hidden({"args": args, "kwargs": kwargs}, others, callee, "call")
         if not self.tensors:  # NumPy's scalars are numbers beside tensors, and otherwise the call's tensors
             scalars, self.skeleton, _ = take_leaves(self.skeleton, lambda leaf: isinstance(leaf, np.number))
             self.tensors = list(map(np.asarray, scalars))
-        self.backends = [source_of(x) or EXTERNAL for x in self.tensors]
+        self.backends = cast("list[LoadedBackend]", list(map(classify, self.tensors)))
         for index, backend in enumerate(self.backends):
-            if backend is EXTERNAL:
-                self.tensors[index], self.backends[index] = _unbox(self.tensors[index])
+            if not backend.name:
+                self.tensors[index], self.backends[index] = _unbox(self.tensors[index], backend)
         self.caller = self._find_caller(callee)
 
     def _find_caller(self, callee: Side) -> Side:
         backends = self.backends
         if not backends:
             return callee
-        if backends[0] is not EXTERNAL and backends.count(backends[0]) == len(backends):
+        if backends[0].name and backends.count(backends[0]) == len(backends):
             return side_of(backends[0])
         host = host_side()
-        bystanders = EXTERNAL, host.loaded, callee.loaded
-        others = [side_of(loaded) for loaded in dict.fromkeys(backends) if loaded not in bystanders]
+        bystanders, named = (host.loaded, callee.loaded), (loaded for loaded in backends if loaded.name)
+        others = [side_of(loaded) for loaded in dict.fromkeys(named) if loaded not in bystanders]
         others = [side for side in others if side.gradients] or others
         if len(others) > 1:
             one, other = (
@@ -128,11 +131,11 @@ class Arguments:
         return fill(self.skeleton, clones)
 
 
-def _unbox(leaf: Any) -> tuple[Any, LoadedBackend]:
+def _unbox(leaf: Any, source: LoadedBackend) -> tuple[Any, LoadedBackend]:
     """Layer libraries box a weight in their own variable. Read as an array, it would lose its gradient."""
     value = getattr(leaf, "value", None)
     loaded = backend_of_type(type(value))
-    return (value, loaded) if loaded and side_of(loaded).gradients else (leaf, EXTERNAL)
+    return (value, loaded) if loaded and side_of(loaded).gradients else (leaf, source)
 
 
 class _VariableSearch(SparingWalk):

@@ -10,11 +10,10 @@ import numpy as np
 from interop._base.aliases import Tensor, Tree
 from interop._base.devices import is_host
 from interop._base.errors import InteropTypeError
-from interop._convert.calls import spec
-from interop._convert.sources import source_of, tensor_source
+from interop._convert import classify, spec
 from interop._core import to
 from interop._gradients.handover import Side, check_hidden, host_side, is_inexact, side_of
-from interop._gradients.inputs import Outline, TracedSparse, variables_in
+from interop._gradients.inputs import Outline, TracedSparse, is_tensor, variables_in
 from interop._gradients.reruns import random_state, repeatable
 from interop._integrations.flax import VariableWatch
 from interop._protocol.gradients import Pullback, Subset
@@ -102,7 +101,9 @@ class Run:
         if isinstance(x, TracedSparse):
             return self.callee.take(x.rebuild(*map(self.side.values_of, self.inputs[x.arrays])), copy=True)
         # Nothing notices a change to a constant before the backward pass, so that gets its own.
-        return self.callee.take(x, copy=self.is_recorded and tensor_source(x) is not self.callee.loaded)
+        return self.callee.take(
+            x, copy=self.is_recorded and classify(x, numeric=True) is not self.callee.loaded
+        )
 
     def vjp(self, take: Callable[[Tensor], Tensor] | None = None) -> tuple[list[Tensor], Pullback | None]:
         """The callee's dense outputs, and its pull-back to the wanted inputs. `take` may change those."""
@@ -128,13 +129,13 @@ class Run:
 
     def _split(self, results: Tree) -> list[Tensor]:
         callee, caller = self.callee, self.call.caller
-        tensors, skeleton, others = take_leaves(results, tensor_source)
+        tensors, skeleton, others = take_leaves(results, is_tensor)
         if self.is_recorded and any(isinstance(leaf, _NUMBERS) for leaf in others):
             has_real = self.keeps_numbers or any(is_inexact(spec(x).dtype) for x in tensors)
             results = map_leaves(lambda leaf: _as_tensor(leaf, caller, spares_python=has_real), results)
-            tensors, skeleton, others = take_leaves(results, tensor_source)
+            tensors, skeleton, others = take_leaves(results, is_tensor)
         check_hidden(results, others, caller, "result", recording=self.is_recorded)
-        own = Subset([source_of(x) is callee.loaded and callee.is_dense(x) for x in tensors])
+        own = Subset([classify(x) is callee.loaded and callee.is_dense(x) for x in tensors])
         self.results = Outline(skeleton, own, own.drop(tensors))
         if self.is_recorded:
             for index, x in enumerate(tensors):
@@ -145,7 +146,7 @@ class Run:
     def _note_missing_gradient(self, index: int, x: Tensor) -> None:
         gradients = None if self.call.function.vjp else self.callee.gradients
         if not self.results.passed[index]:
-            if gradients and source_of(x) is self.callee.loaded and gradients.tracks(x):
+            if gradients and classify(x) is self.callee.loaded and gradients.tracks(x):
                 raise InteropTypeError(
                     f"result{path_of(self.results.skeleton, index)} is sparse and has a gradient, which "
                     "crosses frameworks only for dense tensors.",

@@ -11,7 +11,7 @@ from interop._base.aliases import Array, Tensor, Tree
 from interop._base.dtypes import NARROWER, read_dtype, to_numpy
 from interop._base.errors import InteropTypeError, InteropValueError, type_name
 from interop._base.spec import Spec
-from interop._convert.sources import tensor_source
+from interop._convert import classify
 from interop._gradients.derivatives import NO_TICKET, Derivatives, StagedOperation
 from interop._gradients.handover import Side
 from interop._gradients.pending import Pending
@@ -26,7 +26,7 @@ _OUT_FORMS = "It takes an interop.Spec for each tensor, such as Spec(dtype='floa
 
 def declared_results(out: Any, caller: Side) -> tuple[Any, list["Declared"]]:
     """The skeleton that `out` describes, and what goes in its slots."""
-    specs, skeleton, _ = take_leaves(out, lambda leaf: tensor_source(leaf) or hasattr(leaf, "shape"))
+    specs, skeleton, _ = take_leaves(out, lambda leaf: classify(leaf, numeric=True) or hasattr(leaf, "shape"))
     for leaf in specs:
         if not isinstance(leaf, Spec):
             raise InteropTypeError(f"out= holds a {type_name(leaf)}.", _OUT_FORMS)

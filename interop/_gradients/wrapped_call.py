@@ -5,7 +5,7 @@ from typing import Any
 
 from interop._base.aliases import Tensor, Tree
 from interop._base.errors import InteropTypeError
-from interop._convert.calls import spec
+from interop._convert import spec
 from interop._gradients.derivatives import Derivatives
 from interop._gradients.inputs import TracedSparse
 from interop._gradients.recomputation import Results, find_checkpoints, run_in_checkpoint

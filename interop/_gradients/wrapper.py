@@ -17,7 +17,7 @@ from interop._base.errors import (
     type_name,
     warn,
 )
-from interop._convert.arguments import example_in, target_name
+from interop._convert import example_in, target_name
 from interop._gradients.inputs import Arguments, variables_in
 from interop._gradients.module_objects import open_objects
 from interop._gradients.run import Call, Function

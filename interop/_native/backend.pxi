@@ -3,30 +3,17 @@
 cdef enum:
     ANY_STRIDES, FORWARD_STRIDES, PERMUTED_STRIDES, COMPACT_STRIDES
 
+# Why memory is copied. The first row comes from the request, and the others from the target.
 cdef enum:
-    CLEAR, FOREIGN_COPY, SWAPPED, PARTIAL_STRIDES, BACKWARD, SCATTERED, MISHANDLED, UNALIGNED, IMMUTABLE
+    CLEAR, ASKED, PRODUCER_COPY, CAST, NARROWED, MOVED
+    FOREIGN_COPY, SWAPPED, PARTIAL_STRIDES, BACKWARD, SCATTERED, MISHANDLED, UNALIGNED, IMMUTABLE
     OVERLAPPING, ODD_BOOLEANS, CLAIMED, REUSED, CHANGEABLE, TRACKED, MOVABLE
 
-cdef tuple OBSTACLES = (
-    None,
-    "{name} takes {dtype} only by copying it",
-    "the data is not in the machine's byte order",
-    "the strides are not whole elements, as in a field of a packed record",
-    "{name} cannot take negative strides",
-    "{name} takes only contiguous memory, and this view is not",
-    "{name} can share this view (copy=False does), but some of its functions need contiguous memory",
-    "{name} needs memory aligned to {alignment} bytes",
-    "the memory is read-only and {name} cannot mark it so (copy=False shares it if you will not write)",
-    "its elements overlap, so a write to one would change others (copy=False shares it if you will not write)",
-    "it stores True as a byte other than 1, which other frameworks would miscount",
-    "{name} already holds this device address and cannot track it twice",
-    "{name} can reuse GPU memory that it is given (copy=False shares it if you will not donate it)",
-    "the memory can still be written, and a {name} tensor must never change (copy=False shares it if you will "
-    "not write)",
-    "it requires a gradient, which a write through {name} would make wrong (detach it, or copy=False shares it "
-    "if you will not write)",
-    "its framework can free the memory under a result (copy=False shares it if you will not resize the source "
-    "or send it to a process)",
+# The names by which _convert/reasons.py words them.
+cdef tuple REASONS = (
+    None, "asked", "producer copy", "cast", "narrowed", "moved",
+    "foreign copy", "swapped", "partial strides", "backward", "scattered", "mishandled", "unaligned", "immutable",
+    "overlapping", "odd booleans", "claimed", "reused", "changeable", "tracked", "movable",
 )
 
 
@@ -61,11 +48,12 @@ cdef class LoadedBackend:
 
     cdef readonly object adapter, name, capabilities, own_calls
     cdef object export_shortcut, import_shortcut, is_plain, requires_grad, in_graph, streams, sharing_streams
+    cdef object commit, is_committed
     cdef dict dtype_names
     cdef uint64_t dtypes, copied, narrowed, compact_only
     cdef int stride_rule, alignment, max_rank, release_mode
-    cdef bint mishandles_views, writes_anywhere, exact_booleans, unique_addresses, reuses_imports, on_host
-    cdef readonly bint commits, reviews, shards, is_immutable
+    cdef bint mishandles_views, writes_anywhere, exact_booleans, unique_addresses, reuses_imports
+    cdef readonly bint reviews, is_immutable, on_host
 
     def __init__(self, adapter, *, bint with_shortcuts=True):
         # A subclass that overrides a method is not bypassed by the shortcuts that it inherits.
@@ -77,8 +65,8 @@ cdef class LoadedBackend:
             self.import_shortcut = shortcuts.import_dense
         self.adapter, self.name, self.is_plain = adapter, adapter.name, adapter.is_plain
         self.dtype_names = {}
-        self.commits, self.reviews = adapter._defines("commit"), adapter._defines("review")
-        self.shards = adapter._defines("sharding_of")
+        self.commit, self.is_committed = adapter.commit, adapter.is_committed
+        self.reviews = not adapter._inherits("review")
         self.on_host, self.streams = adapter.has_device("cpu"), self.stream_for
         self.sharing_streams = SharingStreams(self.streams)
         self.capabilities = declared = adapter.capabilities
@@ -202,11 +190,9 @@ cdef class LoadedBackend:
             return MOVABLE
         return OVERLAPPING if self.writes_anywhere and may_overlap(buffer) else CLEAR
 
-    def obstacle(self, Buffer buffer not None, bint must_share=False):
-        """Why this backend cannot share the Buffer, or None. `must_share` stands for copy=False."""
-        reason = OBSTACLES[self.find_obstacle(buffer, must_share)]
-        return reason and reason.format(name=self.name, dtype=buffer.dtype,
-                                        alignment=self.alignment_for(buffer))
+    def can_share(self, Buffer buffer not None, bint must_share=False):
+        """`must_share` stands for copy=False."""
+        return self.find_obstacle(buffer, must_share) == CLEAR
 
     cpdef Buffer prepare(self, Buffer buffer, bint must_share=False):
         """Readies a Buffer to be handed to this backend."""

@@ -20,7 +20,20 @@ cdef int64_t CHECKED_BYTES = memory.CHECKED_BYTES
 @cython.freelist(8)
 @cython.no_gc  # a cycle through a Buffer also passes through a tensor that the collector cannot see into
 cdef class Buffer:
-    """Strided memory, what keeps it alive, and who may write it. Adapters export to it and import from it."""
+    """This is the neutral form of a dense tensor: strided memory, what keeps it alive, and who may write it.
+
+    Adapters export to it and import from it. It is a DLPack producer by the rules of the Array API, and it
+    refuses to export read-only memory as a legacy capsule, except to the adapter that is importing it.
+
+    Attributes:
+        nbytes: The size of its elements together, in bytes.
+        readonly: Whether interop and the result may not write it.
+        movable: Set this if the source's framework can free the memory while interop holds it. It is then
+            shared only under `copy=False`.
+        on_share: Set this to a function that prevents that instead. interop calls it before it holds the
+            memory, and keeps what it returns alive.
+        release_later: Set this if the source must never be released from within another framework's deleter.
+    """
 
     cdef char* data
     cdef int64_t* dims  # the extents, then the strides in bytes
@@ -62,14 +75,18 @@ cdef class Buffer:
 
     @staticmethod
     def from_numpy(cnp.ndarray array not None, bint readonly=False):
-        """Views a NumPy array of any layout and byte order."""
+        """Returns a view of `array`, of any layout and byte order. It is read-only if the array is, or if asked."""
         cdef Buffer buffer = buffer_of_array(array)
         buffer.readonly |= readonly
         return buffer
 
     @staticmethod
     def from_capsule(capsule, bint readonly=False):
-        """Takes over a DLPack capsule of either kind. One that is refused stays unused."""
+        """Takes over a DLPack `capsule` of either kind. Pass `readonly` where a legacy capsule cannot say so.
+
+        Raises:
+            InteropError: The capsule is used, malformed or of an unknown dtype. It then stays unused.
+        """
         cdef Buffer buffer = buffer_of_capsule(capsule)
         buffer.readonly |= readonly
         return buffer
@@ -77,7 +94,13 @@ cdef class Buffer:
     @staticmethod
     def from_address(uintptr_t address, dtype, shape, strides=None, *, owner, device="cpu",
                      bint readonly=False):
-        """Views memory that `owner` keeps alive. Strides are in bytes; None means C order."""
+        """Returns a view of the memory at `address` on `device`, which `owner` keeps alive.
+
+        `dtype` is a name. `strides` are in bytes, and None stands for C order.
+
+        Raises:
+            InteropError: The shape and the strides are malformed, or the address is null.
+        """
         cdef Buffer buffer = buffer_of_shape(shape, strides, dtype_by_name(dtype), <char*>address)
         buffer.require_memory()
         buffer.owner = owner
@@ -89,36 +112,42 @@ cdef class Buffer:
 
     @property
     def address(self):
+        """This is the address of the first element."""
         return <uintptr_t>self.data
 
     @property
     def end_address(self):
-        """One past the last byte of any element."""
+        """This is one past the last byte of any element."""
         return <uintptr_t>self.data + self.high
 
     @property
     def dtype(self):
+        """This is the name of the dtype."""
         return DTYPE_NAMES[self.number]
 
     @property
     def itemsize(self):
+        """This is the size of one element in bytes."""
         return self.size
 
     @property
     def shape(self):
+        """This is the shape, as a tuple."""
         return tuple([self.dims[axis] for axis in range(self.rank)])
 
     @property
     def strides(self):
-        """In bytes."""
+        """These are the strides, in bytes."""
         return tuple([self.dims[self.rank + axis] for axis in range(self.rank)])
 
     @property
     def contiguous(self):
+        """This says whether the elements lie in C order with no gaps."""
         return self.compact
 
     @property
     def device(self):
+        """This is the name of the device that the memory is on."""
         if self.place.type == DL_CPU and self.place.id == 0:
             return "cpu"
         return devices.from_dlpack(self.place.type, self.place.id)
@@ -147,7 +176,11 @@ cdef class Buffer:
         return f"<Buffer {self.dtype}{list(self.shape)} on {self.device}, strides {self.strides}>"
 
     def view(self, dtype=None, *, device=None, keep=None):
-        """The same memory relabelled with a dtype of equal width or a device, also keeping `keep` alive."""
+        """Returns the same memory, relabelled with `dtype` or `device`, in a Buffer that also keeps `keep` alive.
+
+        Raises:
+            InteropTypeError: The dtype has another width.
+        """
         cdef Buffer other = self.alias()
         if dtype is not None:
             other.number, other.exact_booleans = dtype_by_name(dtype), False
@@ -215,7 +248,11 @@ cdef class Buffer:
         return other
 
     def to_numpy(self):
-        """A NumPy view of host memory, read-only if this Buffer is."""
+        """Returns a NumPy view of the memory, which is read-only if this Buffer is.
+
+        Raises:
+            InteropBufferError: The memory is not on the host.
+        """
         self.require_host()
         cdef cnp.dtype dtype = numpy_dtype(self.number)
         if self.swapped:
@@ -236,7 +273,7 @@ cdef class Buffer:
         return feed_capsule(self, consumer, args)
 
     def claim_address(self):
-        """Reserves this address until the import is released. False if another import holds it."""
+        """Reserves this address until the import is released. Returns False if another import holds it."""
         return claim(self)
 
     def __dlpack__(self, *, stream=None, max_version=None, dl_device=None, copy=None):
@@ -377,7 +414,20 @@ cdef int give_memory(Buffer buffer, bint zeroed) except -1:
 
 
 def allocate(shape, dtype, *, bint zeroed=False):
-    """New host memory that every backend can share: C order, aligned to 64 bytes."""
+    """Returns a `Buffer` of new host memory that every backend can share, in C order and aligned to 64 bytes.
+
+    Args:
+        shape: Its shape.
+        dtype: The name of its dtype.
+        zeroed: Whether to fill it with zeros. Otherwise it is uninitialised.
+
+    Raises:
+        InteropError: It would not fit in the memory that is free.
+
+    Example:
+        >>> allocate((2,), "int8", zeroed=True).to_numpy()
+        array([0, 0], dtype=int8)
+    """
     cdef Buffer buffer = buffer_of_shape(shape, None, dtype_by_name(dtype), NULL)
     give_memory(buffer, zeroed)
     return buffer

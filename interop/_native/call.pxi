@@ -52,10 +52,8 @@ cpdef Request find_request(target, dtype=None, device=None, layout=None, copy=No
     cdef LoadedBackend owner
     if type(target) is str or type(target) is ModuleType:
         key = target
-    elif (owner := backends_by_type.get(type(target))) is not None and not (
-            owner.shards and owner.adapter.sharding_of(target) is not None):
-        key = owner if device is not None else (
-            owner, owner.adapter.device_of(target), not owner.commits or owner.adapter.is_committed(target))
+    elif (owner := backends_by_type.get(type(target))) is not None and owner.adapter.sharding_of(target) is None:
+        key = owner if device is not None else (owner, owner.adapter.device_of(target), owner.is_committed(target))
     else:
         return upcalls().read_request(target, dtype=dtype, device=device, layout=layout, copy=copy)
     if not (dtype is None and device is None and layout is None and copy is None):
@@ -75,27 +73,32 @@ cpdef Request find_request(target, dtype=None, device=None, layout=None, copy=No
 
 
 def to(x, target, *, dtype=None, device=None, layout=None, copy=None):
-    """Returns `x` as a tensor of the framework `target`, sharing its memory where that is safe.
+    """Converts a tensor, or a container of tensors, to another framework. It shares memory where that is safe.
 
     Args:
         x: A dense or sparse tensor, another object with DLPack or NumPy's array protocols, a number,
             a nested list of numbers, or a container of tensors.
-        target: A backend's name, its module, or any Array API namespace. A Spec, or anything that
+        target: A backend's name, its module, or any Array API namespace. A `Spec`, or anything that
             could be `x`, stands for its own backend, device and sharding.
-        dtype: A name or any framework's dtype. Default: the source's.
-        device: "cpu", "cuda", "cuda:1" or any framework's spelling, or a mesh or sharding. Default:
-            where the data is, or the host if the target cannot use that device.
-        layout: "dense", "coo", "csr", "csc" or "bsr". Default: dense stays dense, a CSR matrix stays
-            CSR where the target has it, and other sparse forms become COO.
-        copy: None shares where that is safe, False shares or raises, True always copies.
+        dtype: A name or any framework's dtype. The default is the source's.
+        device: A name such as "cpu", "cuda" or "cuda:1", any framework's own spelling, or a mesh or
+            sharding. The default is where the data is, or the host if the target cannot use that device.
+        layout: One of "dense", "coo", "csr", "csc" and "bsr". By default dense stays dense, a CSR matrix
+            stays CSR where the target has it, and other sparse forms become COO.
+        copy: With None it shares where that is safe, with False it shares or raises, and with True it
+            always copies.
+
+    Returns:
+        A tensor of the target, which is `x` itself if that already is what was asked for. For a container
+        it returns a new one of the same kind.
 
     Raises:
-        InteropError: The conversion cannot be done. The message says why and what to do.
+        InteropError: The conversion cannot be done. The message says why, and what to do.
 
-    >>> import numpy as np
-    >>> to([[1, 2], [3, 4]], "numpy", dtype="float32")
-    array([[1., 2.],
-           [3., 4.]], dtype=float32)
+    Example:
+        >>> to([[1, 2], [3, 4]], "numpy", dtype="float32")
+        array([[1., 2.],
+               [3., 4.]], dtype=float32)
     """
     if frames_are_watched():
         return behind_shields(convert_any, (x, target, dtype, device, layout, copy), {})

@@ -1,6 +1,13 @@
 @cython.final
 cdef class Exchange:
-    """A tensor type's DLPack C exchange API. It synchronises nothing and checks no lazy flags."""
+    """Wraps a tensor type's DLPack C exchange API. It synchronises nothing, and checks no lazy flags.
+
+    Args:
+        tensor_type: A class that has `__dlpack_c_exchange_api__`.
+
+    Raises:
+        InteropBufferError: The class does not offer version 1 of that API.
+    """
 
     cdef DLExchange* table
     cdef object capsule
@@ -14,7 +21,7 @@ cdef class Exchange:
             raise InteropBufferError(f"{tensor_type!r} has no version 1 of the DLPack exchange API.")
 
     def export(self, tensor):
-        """A Buffer that the producer keeps alive."""
+        """Returns a `Buffer` over the memory of `tensor`, which its framework keeps alive."""
         cdef DLVersioned* managed = NULL
         self.table.export_owned(<void*>tensor, &managed)
         try:
@@ -24,7 +31,11 @@ cdef class Exchange:
             raise
 
     def borrow(self, tensor, owner):
-        """A Buffer that `owner` keeps alive."""
+        """Returns a `Buffer` over the memory of `tensor`, which `owner` keeps alive.
+
+        Raises:
+            InteropBufferError: The framework's API cannot lend a tensor.
+        """
         cdef DLTensor described
         if self.table.export_borrowed == NULL:
             raise InteropBufferError("This exchange API cannot lend a tensor.", "Use Exchange.export.")
@@ -34,7 +45,7 @@ cdef class Exchange:
         return buffer
 
     def import_dense(self, Buffer buffer not None):
-        """A tensor over the Buffer's memory."""
+        """Returns a tensor of that type over the memory of `buffer`."""
         cdef Loan* loan = new_loan(buffer, True)
         cdef void* made = NULL
         set_count(&loan.holds, 2)

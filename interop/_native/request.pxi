@@ -87,8 +87,7 @@ cdef class Request:
         cdef LoadedBackend target = self.target
         try:
             result = self.convert_plainly(x, source)
-            if target.commits and result is not x and (
-                    self.commit or (source is target and target.adapter.is_committed(x))):
+            if result is not x and (self.commit or (source is target and target.is_committed(x))):
                 return self.committed(result)
             return result
         except (InteropError, Warning):
@@ -106,12 +105,11 @@ cdef class Request:
                 and (self.device is None or source.adapter.is_on(x, self.device)))
 
     cdef object committed(self, result):
-        if self.copies is None:
-            return self.target.adapter.commit(result)
+        bound = self.target.commit(result)
+        if bound is result or self.copies is None:
+            return bound
         # Tied tensors stay one object. The entry holds `result`, so that its id is not reused.
-        if id(result) not in self.copies:
-            self.copies[id(result)] = result, self.target.adapter.commit(result)
-        return self.copies[id(result)][1]
+        return self.copies.setdefault(id(result), (result, bound))[1]
 
     cdef bint is_met_by(self, x) except -1:
         """A quick yes if the target's own tensor `x` is what was asked for."""
@@ -152,15 +150,28 @@ cdef class Request:
         cdef LoadedBackend target = self.target
         cdef int number = buffer.number if self.number < 0 else self.number
         if (buffer.place.type != DL_CPU or buffer.place.id != 0 or buffer.rank > target.max_rank
-                or buffer._copied or not target.dtypes >> number & 1 or not self.stays_plain):
+                or not target.dtypes >> number & 1 or not self.stays_plain):
             return -1
         if target.narrowed >> number & 1 and target.adapter.narrowing() is not None:
             return NARROWER[number] if self.number < 0 else -1
         return number
 
+    cdef inline int find_reason(self, Buffer buffer, int number, bint moves) except -1:
+        """The one decision between sharing and copying, for a result of the dtype `number`."""
+        if self.copy is True:
+            return ASKED
+        if buffer._copied:
+            return PRODUCER_COPY
+        if number != buffer.number:
+            return NARROWED if self.number < 0 else CAST
+        return MOVED if moves else self.target.find_obstacle(buffer, self.copy is False)
+
     cdef inline bint can_share(self, Buffer buffer, int number) except -1:
-        return (number == buffer.number and self.copy is not True
-                and self.target.find_obstacle(buffer, self.copy is False) == CLEAR)
+        return number >= 0 and self.find_reason(buffer, number, False) == CLEAR
+
+    def reason_to_copy(self, Buffer buffer not None, dtype, bint moves):
+        """The name of the reason, or None if the memory is shared. `moves` is for another device."""
+        return REASONS[self.find_reason(buffer, dtype_by_name(dtype), moves)]
 
     def shares(self, Buffer buffer not None):
         """A quick yes if this memory would be shared, unless the target's review forbids it."""
@@ -172,7 +183,7 @@ cdef class Request:
         if self.can_share(buffer, number):
             shorten_chain(buffer, x)
             return self.target.take(self.target.prepare(buffer, self.copy is False), False)
-        if number < 0 or self.copy is False:
+        if number < 0 or self.copy is False or buffer._copied:
             return None
         key = self.tie_key(buffer)
         if key is None:
@@ -214,7 +225,7 @@ cdef class Request:
         try:
             made = made if number == made.number else copy_as(made, number, self.number < 0)
             result = self.deliver_made(made, original)
-            return self.committed(result) if result is not None and self.commit and self.target.commits else result
+            return self.committed(result) if result is not None and self.commit else result
         except (InteropError, Warning):
             raise
         except Exception as error:

@@ -45,5 +45,5 @@ def split_plainly(Buffer buffer not None, Request request not None):
         row = request.deliver(None, buffer.part(index, 1, 1))
         if row is None:
             return None
-        rows.append(request.committed(row) if request.commit and request.target.commits else row)
+        rows.append(request.committed(row) if request.commit else row)
     return rows

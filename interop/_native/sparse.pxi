@@ -1,12 +1,9 @@
 # Recognises a sparse tensor that needs no repair. Any other is read, or refused, by _convert/sparse/read.py.
 
 
-cdef Buffer plain_part(part):
-    source = backends_by_type.get(type(part))
-    cdef Buffer buffer = None if source is None else (<LoadedBackend>source).export_quickly(part)
-    if buffer is None or buffer.place.type != DL_CPU or buffer.place.id != 0 or buffer.swapped:
-        return None
-    return buffer if buffer.compact and <uintptr_t>buffer.data % buffer.size == 0 else None
+cdef inline bint is_plain_part(Buffer buffer) noexcept:
+    return (buffer is not None and buffer.place.type == DL_CPU and buffer.compact and not buffer.swapped
+            and <uintptr_t>buffer.data % buffer.size == 0)
 
 
 cdef inline bint is_vector(Buffer buffer, int64_t length) noexcept:
@@ -45,30 +42,24 @@ cdef bint is_canonical_coo(list indices, bint transposed, const int64_t* shape, 
         return not scan_coo(vectors, shape, rank, count, thread_count(8 * count))
 
 
-def canonical_parts(sparse):
-    """The values, then the index arrays, of a valid and ordered COO tensor or CSR matrix on the host. Else None."""
+def is_canonical(tuple extents, layout, form, DenseFields given not None, list parts not None):
+    """A quick yes for a valid and ordered COO tensor or CSR matrix on the host."""
     cdef int64_t shape[MAX_SPARSE_AXES]
     cdef int rank = 0
-    cdef Buffer values = plain_part(sparse.values), part
-    if values is None or values.rank != 1 or not values.nbytes or sparse.block or sparse.assembled or sparse.fill != 0:
-        return None
-    for extent in sparse.shape:
-        if rank == MAX_SPARSE_AXES or type(extent) is not int or not 0 < extent <= INT64_MAX:
-            return None
+    cdef list indices = [(<DenseFields?>index).buffer for index in parts]
+    cdef Buffer values = given.buffer, part, first = indices[0] if indices else None
+    if values is None or values.rank != 1 or not values.nbytes or not 0 < len(extents) <= MAX_SPARSE_AXES:
+        return False
+    for extent in extents:
+        if not 0 < extent <= INT64_MAX:
+            return False
         shape[rank] = extent
         rank += 1
-    pointers, given = sparse.pointers, sparse.indices
-    cdef bint is_matrix = pointers is None and type(given) is not tuple
-    cdef list indices = [plain_part(array) for array in (
-        (given,) if is_matrix else given if pointers is None else (pointers, given))]
+    if first is None or first.number not in (INT32, INT64):
+        return False
     for part in indices:
-        if part is None or part.number not in (INT32, INT64) or part.rank != 1 + is_matrix:
-            return None
-        if part.number != (<Buffer>indices[0]).number:
-            return None
-    if pointers is None:
-        is_canonical = rank and indices and is_canonical_coo(indices, sparse.transposed, shape, rank, values.dims[0])
-    else:
-        is_canonical = rank == 2 and not sparse.transposed and is_canonical_csr(
-            indices[0], indices[1], shape, values.dims[0])
-    return [values, *indices] if is_canonical else None
+        if not is_plain_part(part) or part.number != first.number or part.rank != 1 + (form != "vectors"):
+            return False
+    if layout == "coo":
+        return is_canonical_coo(indices, form == "entries_first", shape, rank, values.dims[0])
+    return layout == "csr" and rank == 2 and is_canonical_csr(first, indices[1], shape, values.dims[0])

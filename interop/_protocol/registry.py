@@ -305,16 +305,28 @@ def known() -> list[str]:
 
 
 def available() -> list[str]:
-    """The names of the installed backends. None of them is imported."""
+    """Returns the names of the installed backends, without importing any of them.
+
+    Example:
+        >>> "numpy" in available()
+        True
+    """
     _discover()
     return [entry.name for entry in _entries if _is_installed(entry)]
 
 
 def backend_of(x: object) -> str | None:
-    """The name of the backend that owns `x`, or None. No framework is imported.
+    """Finds the backend that owns a tensor, without importing any framework.
 
-    >>> backend_of(np.ones(2)), backend_of([1.0, 2.0])
-    ('numpy', None)
+    Args:
+        x: Any object.
+
+    Returns:
+        The backend's name, or None if `x` belongs to none.
+
+    Example:
+        >>> backend_of(np.ones(2)), backend_of([1.0, 2.0])
+        ('numpy', None)
     """
     if type(x) is np.ndarray or isinstance(x, np.generic):
         return "numpy"
@@ -323,7 +335,25 @@ def backend_of(x: object) -> str | None:
 
 
 def register(backend: "Backend | type[Backend]") -> None:
-    """Adds a backend. Its name, its aliases and its tensor types must not be taken."""
+    """Adds a backend to this process. It is safe to call from any thread.
+
+    Args:
+        backend: A subclass of `interop.backend.Backend`, or an instance of one.
+
+    Raises:
+        InteropError: Its name, one of its aliases or one of its tensor types is taken, or what it declares is
+            invalid. Nothing is registered then.
+
+    Example:
+        >>> from interop.backend import Backend
+        >>> class Another(Backend):
+        ...     name = "numpy"
+        >>> try:
+        ...     register(Another)
+        ... except ValueError as error:
+        ...     print(error)
+        The name 'numpy' is already registered, by the numpy backend. Choose another.
+    """
     adapter = _checked_adapter(backend)
     aliases = tuple(map(str.lower, _claimed(adapter, "aliases")))
     added = Entry(adapter.name, lambda: adapter, aliases=aliases, adapter=adapter, loaded=_start(adapter))

@@ -6,7 +6,7 @@ from functools import lru_cache
 from types import MemberDescriptorType
 from typing import Any, NamedTuple
 
-_ATTRS_HASH = "_attrs_cached_hash"
+from interop._integrations import attrs, pydantic
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,15 +60,15 @@ def _layout(cls: Any) -> _Layout:
     cached: dict[str, bool] = {}
     for base in reversed(cls.__mro__[:-1]):
         members = vars(base)
-        fields = members.get("__attrs_attrs__")
+        fields = attrs.field_names(base, inherited=False)
         for name, member in members.items():
             if "__slots__" in members and isinstance(member, MemberDescriptorType):
                 slots[name] = member
                 # attrs turns a cached property into a slot.
-                cached[name] = fields is not None and all(field.name != name for field in fields)
+                cached[name] = fields is not None and name not in fields
             else:
                 cached[name] = _is_cached_property(member)
-    caches = frozenset(name for name, is_cached in cached.items() if is_cached) - {_ATTRS_HASH}
+    caches = frozenset(name for name, is_cached in cached.items() if is_cached) - {attrs.CACHED_HASH}
     return _Layout({name: slot for name, slot in slots.items() if name not in caches}, caches)
 
 
@@ -89,16 +89,16 @@ def state_of(node: object) -> dict[str, Any]:
             state[name] = slot.__get__(node)
         except AttributeError:
             continue  # it was never set
-    if _ATTRS_HASH in state:
-        state[_ATTRS_HASH] = None
+    if attrs.CACHED_HASH in state:
+        state[attrs.CACHED_HASH] = None
     return state
 
 
 def data_of(node: object) -> dict[str, Any]:
     """The same without the class's own machinery, and with a pydantic model's private attributes."""
     state = state_of(node)
-    state.update(state.get("__pydantic_private__") or ())
-    for name in ("_hash", _ATTRS_HASH):
+    state.update(pydantic.private_attributes(state))
+    for name in ("_hash", attrs.CACHED_HASH):
         if name in state and isinstance(state[name], int | None):
             del state[name]
     return {name: value for name, value in state.items() if not is_special(name)}
@@ -107,7 +107,7 @@ def data_of(node: object) -> dict[str, Any]:
 def has_room_for(node: object, name: str) -> bool:
     """Whether the attribute can be added without hiding a method or a property."""
     cls: Any = type(node)
-    if name in _layout(cls).slots or name in getattr(cls, "__private_attributes__", ()):
+    if name in _layout(cls).slots or pydantic.is_private(cls, name):
         return True
     has_dict = hasattr(node, "__dict__") or cls in (*ATTRIBUTED, deque)
     return has_dict and not hasattr(type(getattr(cls, name, None)), "__get__")
@@ -118,8 +118,8 @@ def set_attribute(node: Any, name: str, value: Any) -> None:
     cls: Any = type(node)
     if slot := _layout(cls).slots.get(name):
         slot.__set__(node, value)
-    elif name in getattr(cls, "__private_attributes__", ()):
-        node.__pydantic_private__[name] = value
+    elif pydantic.is_private(cls, name):
+        pydantic.set_private(node, name, value)
     else:
         vars(node)[name] = value
 

@@ -14,6 +14,7 @@ import numpy as np
 from interop._base.dtypes import is_numeric
 from interop._base.errors import InteropError, InteropTypeError, InteropValueError, summary, type_name
 from interop._base.spec import Spec
+from interop._integrations import attrs, pydantic, transformers
 from interop._protocol.producers import has_protocol
 from interop._protocol.registry import backend_of_type, imported_adapters
 from interop._trees import twins
@@ -61,18 +62,24 @@ _lock = threading.Lock()
 def register_container(
     cls: type, flatten: Callable[[Any], tuple[Items, Any]], unflatten: Callable[[Items, Any], Any]
 ) -> None:
-    """Makes every function look inside instances of `cls` and its subclasses.
+    """Makes every function of interop look inside the instances of a class and of its subclasses.
 
     Args:
-        flatten: Gives a dict of an instance's children, and a context with whatever else rebuilds it.
-        unflatten: Makes a new instance from a dict with the same keys, and the context.
+        cls: The class.
+        flatten: Takes an instance, and returns a dict of its children and a context, which is whatever else
+            it takes to rebuild it.
+        unflatten: Takes a dict with the same keys and the context, and returns a new instance.
 
-    >>> import interop
-    >>> class Box:
-    ...     def __init__(self, content): self.content = content
-    >>> register_container(Box, lambda box: ({"content": box.content}, None), lambda items, _: Box(**items))
-    >>> interop.to(Box(np.ones(2)), "numpy", dtype="float32").content
-    array([1., 1.], dtype=float32)
+    Raises:
+        InteropError: The class is built in, is a backend's tensor, or is registered already.
+
+    Example:
+        >>> import interop
+        >>> class Box:
+        ...     def __init__(self, item): self.item = item
+        >>> register_container(Box, lambda box: ({"item": box.item}, None), lambda items, _: Box(**items))
+        >>> interop.to(Box(np.ones(2)), "numpy", dtype="float32").item
+        array([1., 1.], dtype=float32)
     """
     if not (isinstance(cls, type) and callable(flatten) and callable(unflatten)):
         raise InteropTypeError("register_container takes a class and two functions.", "Pass the class first.")
@@ -138,11 +145,6 @@ def _fields(node: Any, names: Iterable[str]) -> Opened:
     return _own_kind(node, items, twins.rebuild_record)
 
 
-def _is_attention_cache(cls: type) -> bool:
-    """Transformers puts one in every model's output. It is a plain object, as each of its layers is."""
-    return any(base.__module__ == "transformers.cache_utils" for base in cls.__mro__)
-
-
 def _open(node: Any) -> Opened | None:
     cls = type(node)
     if opened := _open_registered(node):
@@ -163,11 +165,11 @@ def _open(node: Any) -> Opened | None:
         return _own_kind(node, dict(enumerate(node)), twins.rebuild_sequence)
     if dataclasses.is_dataclass(cls):
         return _fields(node, (field.name for field in dataclasses.fields(node)))
-    if isinstance(node, SimpleNamespace) or _is_attention_cache(cls):
+    if isinstance(node, SimpleNamespace) or transformers.is_attention_cache(cls):
         return _fields(node, (name for name in vars(node) if name not in cached_names(node)))
-    if hasattr(cls, "__attrs_attrs__"):
-        return _fields(node, (attribute.name for attribute in cls.__attrs_attrs__))
-    if hasattr(cls, "__pydantic_fields_set__") and hasattr(cls, "model_copy"):
+    if (names := attrs.field_names(cls)) is not None:
+        return _fields(node, names)
+    if pydantic.is_model(cls):
         fields = {name: item for name, item in node if name not in cached_names(node)}
         return _own_kind(node, fields, twins.rebuild_model)
     return None

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from types import SimpleNamespace
 from typing import Any
 
+from interop._integrations import pydantic
 from interop._trees.attributes import cached_names, set_attribute, state_of
 
 
@@ -115,11 +116,7 @@ def rebuild_sequence(node: deque[Any] | UserList[Any], items: dict[Any, Any]) ->
 
 
 def rebuild_model(node: Any, items: dict[Any, Any]) -> Any:
-    """A pydantic model, whose validators would refuse another framework's tensors."""
-    old = dict(iter(node))
-    twin = node.model_copy(
-        update={name: item for name, item in items.items() if item is not old.get(name, items)}
-    )
+    twin = pydantic.with_fields(node, items)
     for name in cached_names(node):
         vars(twin).pop(name, None)
     return twin

@@ -10,8 +10,7 @@ import numpy as np
 
 from interop._base.aliases import Array, Tree
 from interop._base.errors import InteropError, InteropValueError, type_name
-from interop._convert.numbers import NUMBERS, is_number_list
-from interop._convert.sources import tensor_source
+from interop._convert import NUMBERS, classify, is_number_list
 from interop._trees import containers
 from interop._trees.walk import flatten
 from interop.testing.elements import Elements, matched_values, read_elements
@@ -71,7 +70,7 @@ def assert_close(
 
 
 def _is_tensor(x: object) -> bool:
-    return isinstance(x, NUMBERS) or tensor_source(x) is not None
+    return isinstance(x, NUMBERS) or classify(x, numeric=True) is not None
 
 
 def _as_tensor(x: Any) -> Any:

@@ -8,8 +8,7 @@ import numpy as np
 import interop
 from interop._base.aliases import Array, Tensor
 from interop._base.spec import Spec
-from interop._convert.sources import guarded, whole_source
-from interop._convert.sparse.read import read_entries
+from interop._convert import classify, guarded, read_entries
 from interop._protocol.forms import Sparse
 
 
@@ -29,12 +28,14 @@ def _widened(x: Tensor, dtype: str) -> Array:
 
 def read_elements(x: Tensor) -> Elements:
     """A sparse tensor is not made dense, since its shape may be far larger than memory."""
-    spec, source = interop.spec(x), whole_source(x)
+    spec, source = interop.spec(x), classify(x, alone=True)
     if source and spec.layout != "dense" and spec.shape:
         sparse = guarded(x, None, lambda: source.export(x))
         if isinstance(sparse, Sparse) and sparse.fill == 0:
             entries = read_entries(sparse)
-            return Elements(spec, _widened(entries.values, spec.dtype), np.stack(entries.coordinates(), 1))
+            return Elements(
+                spec, _widened(entries.value_array(), spec.dtype), np.stack(entries.coordinates(), 1)
+            )
     return Elements(spec, _widened(x, spec.dtype))
 
 

@@ -12,7 +12,7 @@ from interop._base.aliases import Array, Tensor
 from interop._base.dtypes import NARROWER, STANDARD_DTYPES, read_dtype
 from interop._base.errors import InteropValueError
 from interop._core import Buffer
-from interop._protocol.adapter import all_devices
+from interop._protocol.topics.devices import all_devices
 from interop.testing.elements import read_elements
 from interop.testing.kits import kit_for
 from interop.testing.samples import DTYPES, varied

@@ -5,7 +5,7 @@ import warnings
 import pytest
 
 import interop
-from interop._convert.arguments import read_device
+from interop._convert import read_device
 from interop._protocol.registry import backend_named
 from interop.testing.kit import Kit
 from interop.testing.kits import kit_for

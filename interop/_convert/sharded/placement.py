@@ -5,7 +5,8 @@ from collections import defaultdict
 from dataclasses import dataclass, replace
 
 from interop._base.errors import InteropError, InteropValueError
-from interop._base.sharding import Box, Sharding, covers
+from interop._base.sharding import Box, Sharding, covers, whole_box
+from interop._convert.sharded_source import local_boxes
 from interop._core import LoadedBackend
 from interop._protocol.forms import Sharded
 
@@ -40,7 +41,7 @@ def adopted(source: Sharded, target: LoadedBackend) -> Sharding | None:
     try:
         return for_target(Placement(source.sharding), target).sharding
     except InteropError as error:
-        if covers(source.local_boxes(), source.whole):
+        if covers(local_boxes(source), whole_box(source.shape)):
             return None
         problem = f"It is sharded, and other processes hold parts of it. {error.args[0]}"
         remedy = f"{error.remedy} Or gather it first, on every process, with {source.gather_call}."
@@ -134,7 +135,7 @@ def _require_data_in_place(source: Sharded, wanted: Sharding) -> None:
     """Judged for all processes, so that they all convert or all raise."""
     held = source.sharding
     if _is_local(wanted):
-        boxes = source.local_boxes()
+        boxes = local_boxes(source)
         if all(covers(boxes, wanted.box(position, source.shape)) for position in wanted.local):
             return
     elif held.process != wanted.process:

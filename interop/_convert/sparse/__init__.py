@@ -1,1 +1,1 @@
-"""Sparse conversion: read and check, put in canonical order, write in the target's form."""
+"""The one route of a sparse tensor: `read` its parts, `arrange` them for the target, and `deliver` them."""

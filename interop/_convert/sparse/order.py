@@ -3,39 +3,42 @@
 import numpy as np
 
 from interop._base.aliases import Array
-from interop._convert.exports import host_array
-from interop._convert.sparse.entries import Entries, new_array, new_axes
+from interop._convert.exported import Dense
+from interop._convert.sparse.parts import Parts, new_array, new_indices
 from interop._core import SortedEntries
 
+UNSORTED = "its entries are unsorted or repeated"
 
-def canonicalize(entries: Entries, form: str, index_dtype: str) -> Entries:
-    """New entries, with their indices written once, in the given form."""
-    axes, values = entries.coordinates(), host_array(entries.values)
+
+def in_order(parts: Parts, form: str = "vectors", index_dtype: str = "int64") -> Parts:
+    """`parts` if they are canonical. Otherwise new COO, with its indices written once, in the given form."""
+    if parts.canonical:
+        return parts
+    axes, values = parts.coordinates(), parts.value_array()
     values = np.ascontiguousarray(values, values.dtype.newbyteorder("="))
-    bits = [(extent - 1).bit_length() for extent in entries.shape]
+    bits = [(extent - 1).bit_length() for extent in parts.shape]
     sort = _sort_packed if sum(bits) <= 64 else _sort_wide
-    matrix, axes, firsts, slots, repeats = sort(axes, bits, values, form, index_dtype)
+    indices, firsts, slots, repeats = sort(axes, bits, values, form, index_dtype)
     _add_repeats(firsts, slots, repeats)
-    reason = "its entries are unsorted or repeated"
-    return Entries(entries.shape, firsts, axes, True, matrix=matrix, form=form, rearranged=reason)
+    return Parts(parts.shape, "coo", Dense.own(firsts), indices, form, moved=UNSORTED)
 
 
-# The index matrix and its axes, each cell's first value, and the cells and values of later ones.
-Sorted = tuple[Array | None, list[Array], Array, Array, Array]
+# The indices, each cell's first value, and the cells and values of later ones.
+Sorted = tuple[list[Dense], Array, Array, Array]
 
 
 def _sort_packed(axes: list[Array], bits: list[int], values: Array, form: str, index_dtype: str) -> Sorted:
     # Values of up to 8 bytes travel with their keys, which saves a random gather afterwards.
     payload = values if values.itemsize <= 8 else np.arange(len(values))
     records = SortedEntries(axes, bits, payload)
-    matrix, out = new_axes(form, len(axes), records.distinct, index_dtype)
+    indices, out = new_indices(form, len(axes), records.distinct, index_dtype)
     firsts = new_array((records.distinct,), payload.dtype.name)
     slots = np.empty(len(values) - records.distinct, np.int64)
     repeats = np.empty(len(slots), payload.dtype)
     records.unpack(out, firsts, slots, repeats)
     if payload is not values:
         firsts, repeats = _gather(values, firsts), values[repeats]
-    return matrix, out, firsts, slots, repeats
+    return indices, firsts, slots, repeats
 
 
 def _sort_wide(axes: list[Array], bits: list[int], values: Array, form: str, index_dtype: str) -> Sorted:
@@ -47,10 +50,10 @@ def _sort_wide(axes: list[Array], bits: list[int], values: Array, form: str, ind
         ordered = axis[order]
         first[1:] |= ordered[1:] != ordered[:-1]
     kept = order[first]
-    matrix, out = new_axes(form, len(axes), len(kept), index_dtype)
+    indices, out = new_indices(form, len(axes), len(kept), index_dtype)
     for written, axis in zip(out, axes, strict=True):
         written[:] = axis[kept]
-    return matrix, out, _gather(values, kept), np.cumsum(first)[~first] - 1, values[order[~first]]
+    return indices, _gather(values, kept), np.cumsum(first)[~first] - 1, values[order[~first]]
 
 
 def _gather(values: Array, positions: Array) -> Array:

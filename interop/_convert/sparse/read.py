@@ -1,20 +1,21 @@
-"""Checks an exported sparse tensor, trusting nothing, and reduces it to scalar entries."""
+"""Exports a sparse tensor's parts, and checks them, trusting nothing."""
 
 import math
-from typing import Any
 
 import numpy as np
 
+from interop._base import memory
 from interop._base.aliases import Array
-from interop._base.devices import is_host
 from interop._base.errors import InteropTypeError, InteropValueError
-from interop._convert.exports import host_array
-from interop._convert.sources import describe_part
-from interop._convert.sparse.entries import Entries, index_dtype_for, new_axes, rows_of
-from interop._core import Buffer, check_coo, check_csr
+from interop._convert.exported import Dense, export_dense
+from interop._convert.neutral import layout_of
+from interop._convert.sparse.layouts import is_structured, sparse_capabilities
+from interop._convert.sparse.parts import Parts, axes_of, index_dtype_for, new_indices, rows_of
+from interop._core import LoadedBackend, check_coo, check_csr, is_canonical
 from interop._protocol.forms import Sparse
 
 MAX_RANK = 64
+MADE_SPARSE = "it is made sparse"
 
 
 def invalid(problem: str) -> InteropValueError:
@@ -40,50 +41,48 @@ def require_zero_fill(sparse: Sparse) -> None:
         )
 
 
-def read_entries(sparse: Sparse) -> Entries:
-    shape = tuple(map(int, sparse.shape))
-    require_sparse_rank(shape)
-    if not all(0 <= extent < 2**63 for extent in shape):
-        raise invalid(f"its shape is {shape}")
-    originals: dict[int, tuple[Array, Any]] = {}
-    converted: list[Array] = []
-
-    def read_indices(given: Any) -> Array:
-        host = host_array(given)
-        if host.dtype.kind not in "iu" and host.size:
-            raise InteropTypeError(
-                f"Sparse indices must be integers, and these are {host.dtype}.", "Cast them."
-            )
-        if host.dtype not in (np.int32, np.int64) or not host.flags.aligned:
-            converted.append(host.astype(np.int64))
-            return converted[-1]
-        if isinstance(given, Buffer) or not (
-            isinstance(given, np.ndarray) or is_host(describe_part(given).device)
-        ):
-            originals[id(host)] = host, given
-        return host
-
+def read_parts(sparse: Sparse, target: LoadedBackend | None = None, wanted: str | None = None) -> Parts:
+    """Scalar entries in COO or CSR, unless the tensor is canonical and already has the `wanted` layout."""
+    given, form = sparse.indices, "vectors"
     if sparse.pointers is not None:
-        entries = _read_compressed(sparse, shape, read_indices(sparse.pointers), read_indices(sparse.indices))
-    elif isinstance(sparse.indices, tuple):
-        entries = _read_coo(shape, [read_indices(axis) for axis in sparse.indices], sparse.values)
-    else:
-        entries = _read_matrix(sparse, shape, read_indices(sparse.indices))
-    entries.originals = originals
-    entries.reindexed |= bool(converted)
+        given = sparse.pointers, given
+    elif not isinstance(given, tuple):
+        given, form = (given,), "entries_first" if sparse.transposed else "axes_first"
+    shape, layout = tuple(map(int, sparse.shape)), layout_of(sparse)
+    values, *indices = [
+        Dense.quickly(part) or export_dense(part, None, target) for part in (sparse.values, *given)
+    ]
+    parts = Parts(shape, layout, values, indices, form, sparse.block)
+    if not is_canonical(shape, layout, form, values, indices):
+        parts = _checked(parts, sparse, target if layout == wanted and not sparse.assembled else None)
+    parts.device = values.spec.device
     if sparse.assembled:
-        entries.rearranged = "its format does not keep the values in one plain array"
-    return entries
+        parts.moved = "its format does not keep the values in one plain array"
+    return parts
 
 
-def _read_matrix(sparse: Sparse, shape: tuple[int, ...], matrix: Array) -> Entries:
-    if matrix.ndim != 2:
-        raise invalid(f"its indices have shape {matrix.shape}, not two dimensions")
-    axes = list(matrix.T if sparse.transposed else matrix)
-    entries = _read_coo(shape, axes, sparse.values)
-    if len(axes) == len(shape):
-        entries.matrix, entries.form = matrix, "entries_first" if sparse.transposed else "axes_first"
-    return entries
+def _checked(parts: Parts, sparse: Sparse, keeper: LoadedBackend | None) -> Parts:
+    """`keeper` is the target, if it wants the structure that the tensor has."""
+    require_sparse_rank(parts.shape)
+    if not all(0 <= extent < 2**63 for extent in parts.shape):
+        raise invalid(f"its shape is {parts.shape}")
+    arrays = parts.index_arrays()
+    for place, array in enumerate(arrays):
+        if array.dtype.kind not in "iu" and array.size:
+            raise InteropTypeError(
+                f"Sparse indices must be integers, and these are {array.dtype}.", "Cast them."
+            )
+        if array.dtype not in (np.int32, np.int64) or not array.flags.aligned:
+            arrays[place] = array.astype(np.int64)
+            parts.indices[place] = Dense.own(arrays[place])
+    if parts.layout == "coo":
+        return _checked_coo(parts)
+    grid = _check_compressed(sparse, parts)
+    if parts.layout == "csr" and len(parts.shape) == 2:
+        return _checked_csr(parts)
+    if keeper and is_structured(parts.layout, parts.shape) and _can_be_kept(parts, grid, keeper):
+        return parts
+    return _uncompress(sparse, parts, grid)
 
 
 def _require_in_range(axes: list[Array], shape: tuple[int, ...], first_axis: int = 0) -> None:
@@ -98,8 +97,11 @@ def _require_in_range(axes: list[Array], shape: tuple[int, ...], first_axis: int
             )
 
 
-def _read_coo(shape: tuple[int, ...], axes: list[Array], values: Any) -> Entries:
-    values_shape = describe_part(values).shape
+def _checked_coo(parts: Parts) -> Parts:
+    shape, arrays, values_shape = parts.shape, parts.index_arrays(), parts.values.spec.shape
+    if parts.form != "vectors" and arrays[0].ndim != 2:
+        raise invalid(f"its indices have shape {arrays[0].shape}, not two dimensions")
+    axes = axes_of(arrays, parts.form)
     if len(axes) > len(shape) or not values_shape or values_shape[1:] != shape[len(axes) :]:
         raise invalid(
             f"shape {shape} does not match {len(axes)} index axes with values of shape {values_shape}"
@@ -107,24 +109,23 @@ def _read_coo(shape: tuple[int, ...], axes: list[Array], values: Any) -> Entries
     if any(axis.shape != values_shape[:1] for axis in axes):
         lengths = [axis.size for axis in axes]
         raise invalid(f"the lengths differ: there are {values_shape[0]} values, and indices number {lengths}")
-    in_range, canonical = check_coo(axes, shape) if axes else (True, values_shape[0] <= 1)
+    in_range, parts.canonical = check_coo(axes, shape) if axes else (True, values_shape[0] <= 1)
     if not in_range:
         _require_in_range(axes, shape)
-    if len(axes) == len(shape):
-        return Entries(shape, values, axes, canonical)
-    return _spread_dense_axes(shape, axes, host_array(values), canonical)
+    return parts if len(axes) == len(shape) else _spread_dense_axes(parts, axes)
 
 
-def _spread_dense_axes(shape: tuple[int, ...], axes: list[Array], values: Array, canonical: bool) -> Entries:
+def _spread_dense_axes(parts: Parts, axes: list[Array]) -> Parts:
     """Gives each element of a hybrid tensor's dense slices an entry of its own."""
-    _, spread = new_axes("vectors", len(shape), values.size, index_dtype_for(max(shape)))
+    shape, values = parts.shape, parts.value_array()
+    indices, spread = new_indices("vectors", len(shape), values.size, index_dtype_for(max(shape)))
     if values.size:
         outer = [axis.reshape(-1, *[1] * (values.ndim - 1)) for axis in axes]
         for out, source in zip(spread, [*outer, *np.indices(values.shape[1:], sparse=True)], strict=True):
             out.reshape(values.shape)[...] = source
     reason = None if values.flags.c_contiguous else "its dense slices are not contiguous"
-    canonical = canonical or not values.size
-    return Entries(shape, values.reshape(-1), spread, canonical, rearranged=reason, reindexed=True)
+    canonical = parts.canonical or not values.size
+    return Parts(shape, "coo", export_dense(values.reshape(-1)), indices, canonical=canonical, moved=reason)
 
 
 def _check_pointers(pointers: Array, stored: int | None, padded: bool) -> None:
@@ -140,10 +141,9 @@ def _check_pointers(pointers: Array, stored: int | None, padded: bool) -> None:
         )
 
 
-def check_compressed(
-    sparse: Sparse, shape: tuple[int, ...], pointers: Array, minor: Array
-) -> tuple[int, int]:
+def _check_compressed(sparse: Sparse, parts: Parts) -> tuple[int, int]:
     """Checks all but the indices' range and order. Returns the rows and columns, counted in blocks."""
+    shape, (pointers, minor) = parts.shape, parts.index_arrays()
     batch_rank, block = pointers.ndim - 1, sparse.block or (1, 1)
     if not 0 <= batch_rank <= len(shape) - 2 or minor.ndim not in (1, pointers.ndim):
         raise invalid(f"shape {shape} does not match row pointers {pointers.shape} and indices {minor.shape}")
@@ -154,7 +154,7 @@ def check_compressed(
     expected = (*batch, grid[sparse.transposed] + 1)
     if pointers.shape != expected:
         raise invalid(f"its row pointers (indptr) have shape {pointers.shape}, and {shape} needs {expected}")
-    values_shape = describe_part(sparse.values).shape
+    values_shape = parts.values.spec.shape
     if values_shape != (*minor.shape, *(sparse.block or ()), *dense):
         raise invalid(f"the lengths differ: indices have shape {minor.shape}, and values {values_shape}")
     stacked = minor.ndim == pointers.ndim
@@ -164,24 +164,35 @@ def check_compressed(
     return grid
 
 
-def _read_compressed(sparse: Sparse, shape: tuple[int, ...], pointers: Array, minor: Array) -> Entries:
-    grid = check_compressed(sparse, shape, pointers, minor)
-    if len(shape) != 2 or sparse.block or sparse.transposed:
-        return _uncompress(sparse, shape, pointers, minor, grid)
-    values = sparse.values
-    if pointers[-1] < len(minor):
-        minor, values = minor[: pointers[-1]], host_array(values)[: pointers[-1]]
-    in_range, canonical = check_csr(pointers, minor, shape[1])
+def _checked_csr(parts: Parts) -> Parts:
+    pointers, columns = parts.index_arrays()
+    if (used := pointers[-1]) < len(columns):
+        columns, values = columns[:used], export_dense(parts.value_array()[:used])
+        parts = Parts(parts.shape, "csr", values, [parts.indices[0], export_dense(columns)])
+    in_range, parts.canonical = check_csr(pointers, columns, parts.shape[1])
     if not in_range:
-        _require_in_range([minor], shape, 1)
-    return Entries(shape, values, [minor], canonical, pointers)
+        _require_in_range([columns], parts.shape, 1)
+    return parts
 
 
-def _uncompress(
-    sparse: Sparse, shape: tuple[int, ...], pointers: Array, minor: Array, grid: tuple[int, int]
-) -> Entries:
+def _can_be_kept(parts: Parts, grid: tuple[int, int], target: LoadedBackend) -> bool:
+    """Whether a structured tensor is canonical, and has its batches as the target does."""
+    pointers, minor = parts.index_arrays()
+    counts = pointers[..., -1].astype(np.int64)
+    if pointers.ndim != len(parts.shape) - 1 or counts.sum() != minor.size:  # it is hybrid, or padded
+        return False
+    if pointers.ndim > 1 and (sparse_capabilities(target).csr_batches == "end_to_end") != (minor.ndim == 1):
+        return False
+    # All batches are checked as one tall matrix.
+    starts = (np.cumsum(counts) - counts.ravel()).reshape(*counts.shape, 1)
+    tall = np.append(pointers[..., :-1] + starts, minor.size) if pointers.ndim > 1 else pointers
+    return all(check_csr(tall, minor.reshape(-1), grid[parts.layout != "csc"]))
+
+
+def _uncompress(sparse: Sparse, parts: Parts, grid: tuple[int, int]) -> Parts:
     """Turns batches, blocks, dense slices and compressed columns into COO."""
-    stored = values = host_array(sparse.values)
+    pointers, minor = parts.index_arrays()
+    stored = values = parts.value_array()
     if minor.ndim == pointers.ndim and (pointers[..., -1] < minor.shape[-1]).any():
         used = np.arange(minor.shape[-1]) < pointers[..., -1:]
         minor, values = minor[used], values[used]
@@ -201,23 +212,35 @@ def _uncompress(
         )
         batch = [np.repeat(axis, math.prod(sparse.block)) for axis in batch]
         values = values.reshape(math.prod(cells), *values.shape[3:])
-    entries = _read_coo(shape, [*batch, rows, columns], values)
+    axes = [export_dense(axis) for axis in (*batch, rows, columns)]
+    spread = _checked_coo(Parts(parts.shape, "coo", export_dense(values), axes))
     if values.size and not np.may_share_memory(values, stored):
-        entries.rearranged = "its values are padded or not contiguous"
-    return entries
+        spread.moved = "its values are padded or not contiguous"
+    return spread
 
 
-def count_entries(values: Array) -> int:
-    """A broadcast is counted from one of its repeats, as it can stand for more cells than could be read."""
+def parts_of_dense(tensor: Dense) -> Parts:
+    values = tensor.on_host().to_numpy()
+    # A broadcast is counted from one of its repeats, as it can stand for more cells than could be read.
     once = values[tuple(slice(None, None if stride else 1) for stride in values.strides)]
-    return int(np.count_nonzero(once)) * (values.size // max(once.size, 1))
-
-
-def entries_of_dense(values: Array, count: int) -> Entries:
-    axes = list(np.nonzero(values if count else values[:0]))
-    return Entries(values.shape, values[tuple(axes)], axes, True, rearranged="it is made sparse")
+    count = int(np.count_nonzero(once)) * (values.size // max(once.size, 1))
+    memory.require(count * (8 * values.ndim + values.itemsize), f"A sparse tensor of {count:,} entries")
+    axes = np.nonzero(values if count else values[:0])
+    indices, device = list(map(Dense.own, axes)), tensor.spec.device
+    return Parts(values.shape, "coo", Dense.own(values[axes]), indices, moved=MADE_SPARSE, device=device)
 
 
 def coordinates(sparse: Sparse) -> list[Array]:
-    """Each stored entry's checked index on each axis, for adapters whose format is built on a simpler one."""
-    return read_entries(sparse).coordinates()
+    """Returns each stored entry's checked index on each axis of `sparse`, as one vector for each axis.
+
+    It is for an adapter whose format is built on a simpler one.
+
+    Raises:
+        InteropError: The indices are invalid.
+
+    Example:
+        >>> matrix = Sparse((2, 3), np.ones(2), indices=np.array([2, 0]), pointers=np.array([0, 1, 2]))
+        >>> [axis.tolist() for axis in coordinates(matrix)]
+        [[0, 1], [2, 0]]
+    """
+    return read_parts(sparse).coordinates()

@@ -12,7 +12,7 @@ from interop._base.dtypes import ALL_DTYPES
 from interop._base.errors import InteropValueError
 from interop._base.opaque import Opaque
 from interop._base.sharding import Box, extents, overlap, whole_box, within
-from interop._convert.exports import assembled
+from interop._convert import assembled
 from interop._core import Buffer
 from interop._storage.failures import corrupt, shown
 from interop._storage.formats import compression, torch

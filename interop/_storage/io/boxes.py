@@ -5,6 +5,7 @@ from functools import partial
 
 from interop._base.dtypes import itemsize
 from interop._base.sharding import Box, extents
+from interop._convert import copied, part_of
 from interop._core import Buffer, allocate
 from interop._storage.io.random_access import Source
 from interop._storage.records.tensors import CHUNK_BYTES, DenseRecord, raw_bytes, typed
@@ -41,13 +42,13 @@ def _fill(source: Source, start: int, strides: tuple[int, ...], out: Buffer) -> 
                 source.require(start + index * strides[0], row_span)
                 source.fill(start + index * strides[0], raw)
             else:
-                _fill(source, start + index * strides[0], strides[1:], out._row(index))
+                _fill(source, start + index * strides[0], strides[1:], part_of(out, index))
         return
     step = max(CHUNK_BYTES // max(strides[0], 1), 1)
     for first in range(0, height, step):
-        rows = out._rows(first, min(first + step, height))
+        rows = part_of(out, slice(first, min(first + step, height)))
         raw = source.take(start + first * strides[0], (rows.shape[0] - 1) * strides[0] + row_span)
-        typed(raw, out.dtype, rows.shape, strides)._copy_into(rows)
+        copied(typed(raw, out.dtype, rows.shape, strides), into=rows)
 
 
 def record_at(source: Source, offset: int, dtype: str, shape: tuple[int, ...]) -> DenseRecord:

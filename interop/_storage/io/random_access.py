@@ -16,6 +16,7 @@ from interop._base import memory
 from interop._base.aliases import Array
 from interop._base.errors import InteropTypeError, InteropValueError, type_name
 from interop._base.threads import in_threads
+from interop._convert import copied
 from interop._core import Buffer, allocate, threads_for
 from interop._storage.failures import corrupt
 from interop._storage.records.tensors import ALIGNMENT, CHUNK_BYTES
@@ -66,7 +67,7 @@ class MemorySource(Source):
         self.size, self.mapped = len(self.data), isinstance(data, mmap.mmap) and private
 
     def fill(self, offset: int, out: Array) -> None:
-        Buffer.from_numpy(self.data[offset : offset + len(out)])._copy_into(Buffer.from_numpy(out))
+        copied(Buffer.from_numpy(self.data[offset : offset + len(out)]), into=Buffer.from_numpy(out))
 
     def take(self, offset: int, count: int) -> Array:
         self.require(offset, count)

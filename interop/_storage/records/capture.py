@@ -4,6 +4,7 @@ import dataclasses
 import math
 from collections import deque
 from collections.abc import Mapping, Sized
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,16 +13,21 @@ from interop._base.aliases import Array, Tensor, Tree
 from interop._base.dtypes import ALL_DTYPES, unsupported
 from interop._base.errors import InteropError, InteropValueError, type_name
 from interop._base.opaque import Opaque
-from interop._convert.exports import export_dense, export_whole, host_array, on_host
-from interop._convert.external import EXTERNAL
-from interop._convert.numbers import is_number_list
-from interop._convert.sources import describe, guarded, source_of
-from interop._convert.sparse.order import canonicalize
-from interop._convert.sparse.read import read_entries, require_zero_fill
-from interop._convert.ties import is_value
+from interop._convert import (
+    Dense,
+    classify,
+    describe,
+    export,
+    export_dense,
+    guarded,
+    host_array,
+    is_number_list,
+    is_value,
+    read_entries,
+)
 from interop._core import Buffer, LoadedBackend, MemoryKey, to
 from interop._integrations.labels import require_no_labels
-from interop._protocol.forms import Deferred, Sparse
+from interop._protocol.forms import Sparse
 from interop._storage.limits import MAX_RANK, STRUCTURE_ALLOWANCE, require_proportion
 from interop._storage.records.asides import (
     is_machinery,
@@ -56,7 +62,7 @@ _LEFT_OUT = object()  # code, or a link to a container on the way here
 
 def is_storable(leaf: Any) -> bool:
     try:
-        if not source_of(leaf):
+        if not classify(leaf):
             plain_leaf(leaf)
     except InteropError:
         return False
@@ -172,7 +178,7 @@ class _Capturing(_Storing):
         value = aside.value
         if type(value) in PLAIN_TYPES:
             return value
-        if type(value) not in (dict, list, tuple) and not is_machinery(value) and source_of(value):
+        if type(value) not in (dict, list, tuple) and not is_machinery(value) and classify(value):
             return value  # so that a tensor is one record wherever it is
         leads_out = aside.is_whole
         for above in (parent, *(frame.node for frame in reversed(self.inside.values()))):
@@ -187,13 +193,13 @@ class _Capturing(_Storing):
                 return _LEFT_OUT
             value = stand_in(leaf.value)
             return plain_leaf(value) if value is leaf.value else plain_key(value)
-        source = source_of(leaf)
+        source = classify(leaf)
         if source is None:
             return leaf if leaf is _LEFT_OUT else plain_leaf(leaf)
-        if source is EXTERNAL:
-            require_no_labels(leaf)
-        else:
+        if source.name:
             require_no_attributes(leaf, source.name)
+        else:
+            require_no_labels(leaf)
         return guarded(leaf, None, lambda: _capture_tensor(source.adapter.as_stored(leaf), source, self.ties))
 
     def close(self, node: Any, parts: Any) -> Any:
@@ -249,16 +255,16 @@ def recapture(records: Tree) -> Tree:
 
 
 def _capture_tensor(x: Tensor, source: LoadedBackend, ties: _Ties) -> Record:
-    exported, tied = export_whole(x, source), not is_value(x, source)
+    exported, tied = export(x, source), not is_value(x, source)
     if isinstance(exported, Sparse):
         layout = describe(x, source).layout
         return dataclasses.replace(_capture_sparse(exported, layout, source.name or None), tied=tied)
-    record = _capture_dense(x, source, exported)
+    record = _capture_dense(exported)
     record.tied = tied
     # Two variables can read one immutable buffer, and are still two states.
-    if not isinstance(exported, Buffer) or (tied and exported._is_value()):
+    if exported.buffer is None or (tied and exported.is_value):
         return record
-    return ties.setdefault((MemoryKey(exported), source.name, tied), record)
+    return ties.setdefault((MemoryKey(exported.buffer), source.name, tied), record)
 
 
 def _require_rank(shape: tuple[int, ...]) -> None:
@@ -268,21 +274,18 @@ def _require_rank(shape: tuple[int, ...]) -> None:
         )
 
 
-def _capture_dense(x: Tensor, source: LoadedBackend, exported: Buffer | Deferred) -> DenseRecord:
-    found = exported.spec if isinstance(exported, Deferred) else exported
+def _capture_dense(tensor: Dense) -> DenseRecord:
+    found = tensor.spec
     if found.dtype not in ALL_DTYPES:
         raise unsupported(found.dtype)
     _require_rank(found.shape)
 
-    def fetch() -> Buffer:
-        return guarded(x, None, lambda: on_host(x, source, exported))
-
-    return DenseRecord(found.dtype, found.shape, fetch, source.name or None)
+    fetch = partial(guarded, tensor.tensor, None, tensor.on_host)
+    return DenseRecord(found.dtype, found.shape, fetch, tensor.source.name or None)
 
 
 def capture_part(x: Tensor) -> DenseRecord:
-    source = source_of(x) or EXTERNAL
-    return _capture_dense(x, source, export_dense(x, source))
+    return _capture_dense(export_dense(x))
 
 
 def stacked(axes: list[Array]) -> DenseRecord:
@@ -298,7 +301,6 @@ def stacked(axes: list[Array]) -> DenseRecord:
 def _capture_sparse(sparse: Sparse, layout: str, backend: str | None) -> SparseRecord:
     """Keeps the arrays as they are, once checked, unless they hold padding or ragged batches."""
     _require_rank(sparse.shape)
-    require_zero_fill(sparse)
     entries = read_entries(sparse)
     shape = entries.shape
     if sparse.pointers is not None:
@@ -310,18 +312,17 @@ def _capture_sparse(sparse: Sparse, layout: str, backend: str | None) -> SparseR
         matrix = host_array(sparse.indices)
         matrix = matrix.T if sparse.transposed else matrix
         return SparseRecord(shape, layout, capture_part(sparse.values), capture_part(matrix), backend=backend)
-    values, rows = capture_part(entries.values), entries.pointers
+    values, is_csr = _capture_dense(entries.values), entries.layout == "csr"
+    arrays = entries.index_arrays() if is_csr else entries.coordinates()
     if layout == "csr" and len(shape) == 2 and not entries.count:
-        rows = np.zeros(shape[0] + 1, entries.axes[-1].dtype)
-    if rows is None:
-        return SparseRecord(shape, layout, values, stacked(entries.axes), backend=backend)
-    columns, starts = (record_of(Buffer.from_numpy(part)) for part in (entries.axes[-1], rows))
+        arrays = [np.zeros(shape[0] + 1, arrays[-1].dtype), arrays[-1]]
+    elif not is_csr:
+        return SparseRecord(shape, layout, values, stacked(arrays), backend=backend)
+    starts, columns = (record_of(Buffer.from_numpy(array)) for array in arrays)
     return SparseRecord(shape, layout, values, columns, starts, backend=backend)
 
 
 def canonical_entries(record: SparseRecord) -> tuple[list[Array], DenseRecord]:
     """Sorted scalar entries, for formats whose other readers check nothing: index vectors, and values."""
-    entries = read_entries(record.fetch())
-    if not entries.canonical:
-        entries = canonicalize(entries, "vectors", "int64")
-    return entries.coordinates(), capture_part(entries.values)
+    entries = read_entries(record.fetch(), ordered=True)
+    return entries.coordinates(), _capture_dense(entries.values)

@@ -10,6 +10,7 @@ import numpy as np
 from interop._base.aliases import Target, Tree
 from interop._base.errors import InteropError, InteropValueError, type_name
 from interop._base.opaque import Opaque
+from interop._convert import NUMBERS
 from interop._protocol.registry import backend_of
 from interop._storage.failures import listed, shown
 from interop._storage.records.asides import (
@@ -21,7 +22,7 @@ from interop._storage.records.asides import (
 )
 from interop._storage.records.capture import is_storable
 from interop._storage.records.like_containers import can_hold, entries_for, is_collection, is_positional
-from interop._storage.records.like_tensors import NUMBERS, TemplateTensors, wanted_by
+from interop._storage.records.like_tensors import TemplateTensors, wanted_by
 from interop._storage.records.paths import Path, dotted, key_text, records_in
 from interop._storage.records.restore import Restorer
 from interop._storage.records.tagged import CONTEXT, Tagged

@@ -14,10 +14,7 @@ from interop._base.aliases import Array, Target, Tensor
 from interop._base.dtypes import STANDARD_DTYPES
 from interop._base.errors import InteropError, InteropOverflowError, InteropValueError
 from interop._base.spec import Spec, stated_dtype
-from interop._convert.arguments import read_request, target_name
-from interop._convert.casts import cast
-from interop._convert.sources import describe, tensor_source
-from interop._convert.ties import tie_of
+from interop._convert import NUMBERS, cast, classify, describe, read_request, target_name, tie_of
 from interop._core import Buffer, Request, to
 from interop._protocol.registry import backend_of, imported_adapters
 from interop._storage.failures import shown
@@ -34,8 +31,6 @@ from interop._storage.records.tensors import (
     record_of,
 )
 from interop._trees.containers import PLAIN_TYPES
-
-NUMBERS = (bool, int, float, complex, np.number, np.bool_)
 
 
 class Wanted(NamedTuple):
@@ -57,9 +52,9 @@ def wanted_by(leaf: Any) -> Wanted | None:
         if found := adapter.read_template(leaf):
             spec, finish = found
             # A weak type is that of a traced Python number, which states nothing.
-            is_tensor = backend_of(leaf) or getattr(leaf, "weak_type", False) or tensor_source(leaf)
+            is_tensor = backend_of(leaf) or getattr(leaf, "weak_type", False) or classify(leaf, numeric=True)
             return Wanted(spec, spec, None if is_tensor else spec.dtype, finish)
-    source = tensor_source(leaf)
+    source = classify(leaf, numeric=True)
     return Wanted(describe(leaf, source), leaf) if source else None
 
 
@@ -72,14 +67,14 @@ def _does_not_fit(value: Any, dtype: str) -> InteropError:
 
 def _values(buffer: Buffer) -> Array:
     """In a dtype that NumPy compares. float32 holds each of the small floats exactly."""
-    return (buffer if buffer.dtype in STANDARD_DTYPES else cast(buffer, "float32", None)).to_numpy()
+    return (buffer if buffer.dtype in STANDARD_DTYPES else cast(buffer, "float32")).to_numpy()
 
 
 def _require_fit(piece: Buffer, dtype: str) -> None:
     before = _values(piece)
     changed = (before.imag != 0) & ("complex" not in dtype)
     if "float" in dtype or "complex" in dtype:
-        after = _values(cast(piece, dtype, None))
+        after = _values(cast(piece, dtype))
         changed |= (np.isinf(before) != np.isinf(after)) | (np.isnan(before) != np.isnan(after))
     else:
         low, high = (0, 1) if dtype == "bool" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
@@ -96,7 +91,7 @@ def _require_fit(piece: Buffer, dtype: str) -> None:
 def _checked_cast(buffer: Buffer, dtype: str) -> Buffer:
     for piece in pieces(buffer):
         _require_fit(piece, dtype)
-    return cast(buffer, dtype, None)
+    return cast(buffer, dtype)
 
 
 def _cast_record(record: Record, dtype: str) -> Record:
@@ -181,7 +176,7 @@ class TemplateTensors:
 
     def _make(self, record: Record, request: Request, leaf: Any) -> Tensor:
         """A description such as a Spec has no ties, and so leaves them to the file."""
-        source = tensor_source(leaf)
+        source = classify(leaf, numeric=True)
         if source is None:
             return self._as_stored(record, request, by_tensor=False)
         if id(leaf) not in self.ties:
@@ -201,7 +196,7 @@ class TemplateTensors:
         return tensor
 
     def _as_stored(self, record: Record, request: Request, *, by_tensor: bool) -> Tensor:
-        commits = request.commit and request.target.commits
+        commits = request.commit and request.target.is_immutable  # which makes another tensor
         place = (record, request.placement, request.target, request.device or "cpu", commits)
         if (is_value(record) and request.separates_values()) or (by_tensor and place in self.taken):
             return self.restorer.restore_record(record, request, alone=True)

@@ -13,11 +13,7 @@ from interop._base.devices import is_host
 from interop._base.dtypes import itemsize
 from interop._base.errors import InteropError
 from interop._base.sharding import Box, Sharding, extents
-from interop._convert.arguments import read_request
-from interop._convert.external import EXTERNAL
-from interop._convert.sharded.placement import resolve
-from interop._convert.sparse.forms import compacts_in_place
-from interop._convert.sparse.read import read_entries
+from interop._convert import as_own, copied, deliver, for_lent_parts, read_entries, read_request, resolve
 from interop._core import Buffer, Request, to
 from interop._protocol.forms import Sharded, Sparse
 from interop._protocol.registry import available, backend_named, loaded_backends
@@ -93,10 +89,10 @@ class Restorer:
         take = partial(self._take, request, alone or is_repeat or request.target.is_immutable)
         if isinstance(record, DenseRecord):
             fetched = _local_shards(record, request, take) if request.placement else take(record.fetch())
-            return request.convert(fetched, EXTERNAL)
+            return deliver(fetched, request)
         # A writer that this process has not loaded holds none of the memory.
-        if self._borrowed and compacts_in_place(request.target, *loaded_backends(record.backend)):
-            request = request.replace(copy=True)
+        if self._borrowed:
+            request = for_lent_parts(request, *loaded_backends(record.backend))
         sparse = record.fetch()
         parts = {name: take(getattr(sparse, name)) for name in record.parts}
         return self._restore_sparse(record, replace(sparse, **parts), request)  # type: ignore[arg-type]
@@ -110,11 +106,11 @@ class Restorer:
         if buffer.readonly or not buffer.nbytes:
             return buffer
         if not self._borrowed:
-            buffer._as_own()
+            as_own(buffer)
         if not _may_share(request, buffer):  # it is then freed, and its address is soon another tensor's
             return buffer
         if (self._handed_over if alone else self._exclusive).overlap(buffer):
-            return buffer._copy()
+            return copied(buffer)
         self._handed_over.add(buffer)
         if alone:
             self._exclusive.add(buffer)

@@ -10,6 +10,7 @@ import numpy as np
 from interop._base.aliases import Array
 from interop._base.dtypes import ALL_DTYPES, NARROWER, bits_of, itemsize, unsupported
 from interop._base.sharding import Box, whole_box
+from interop._convert import as_written, copied, kept, part_of
 from interop._core import Buffer, allocate
 from interop._protocol.forms import Sparse
 from interop._storage.failures import corrupt
@@ -118,7 +119,7 @@ def typed(
     """Bytes seen as a tensor. NumPy checks once more that it lies inside them."""
     bits = np.dtype(bits_of(dtype)).newbyteorder(">" if big_endian else "<")
     buffer = Buffer.from_numpy(np.ndarray(shape, bits, raw, strides=strides)).view(dtype)
-    return buffer._copy() if big_endian else buffer
+    return copied(buffer) if big_endian else buffer
 
 
 def array_record(
@@ -154,18 +155,17 @@ def concatenated(what: str, slices: list[Any], shape: tuple[int, ...]) -> DenseR
 
 
 def cut_out(whole: Buffer, box: Box) -> Buffer:
-    return whole._box(box)._copy()
+    return copied(part_of(whole, box))
 
 
 def held_bytes(buffer: Buffer) -> Array:
     """`raw_bytes` that may be kept past the call, whatever is done to their source."""
-    return raw_bytes(buffer._kept() if buffer._is_canonical() else buffer)
+    return raw_bytes(kept(as_written(buffer)))
 
 
 def raw_bytes(buffer: Buffer) -> Array:
     """The values as bytes in C order: a view if they lie that way, else a copy."""
-    if not (buffer.nbytes and buffer._is_canonical()):
-        buffer = buffer._copy()
+    buffer = as_written(buffer)
     flat = Buffer.from_address(
         buffer.address, "uint8", (buffer.nbytes,), owner=buffer, readonly=buffer.readonly
     )
@@ -180,7 +180,10 @@ def pieces(buffer: Buffer) -> Iterator[Buffer]:
     height = buffer.shape[0]
     step = CHUNK_BYTES // (buffer.nbytes // height)
     for start in range(0, height, step or 1):
-        yield from [buffer._rows(start, min(start + step, height))] if step else pieces(buffer._row(start))
+        if step:
+            yield part_of(buffer, slice(start, min(start + step, height)))
+        else:
+            yield from pieces(part_of(buffer, start))
 
 
 def write_values(record: DenseRecord, write: Write) -> None:

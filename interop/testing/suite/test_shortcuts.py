@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 import interop
-from interop._convert.external import EXTERNAL
 from interop._convert.planner import plan
+from interop._convert.unknown import UNKNOWN
 from interop._core import Buffer, LoadedBackend, Request
 from interop.testing.kit import Kit
 from interop.testing.samples import Array, counting
@@ -121,7 +121,7 @@ def test_on_numbers(kit: Kit) -> None:
         return values.dtype, values.shape, values.tolist(), [str(warning.message) for warning in caught or ()]
 
     for x, dtype in itertools.product(cases, (None, "float32")):
-        expected = seen(partial(_planned, x, EXTERNAL, request.replace(dtype=dtype)))
+        expected = seen(partial(_planned, x, UNKNOWN, request.replace(dtype=dtype)))
         assert seen(partial(interop.to, x, kit.name, dtype=dtype)) == expected, f"{x!r}, dtype={dtype}"
 
 

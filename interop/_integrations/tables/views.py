@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from interop._base.dtypes import is_numeric
-from interop._convert.tables.columns import holds_numbers
 from interop._core import Buffer
+from interop._integrations.tables.columns import holds_numbers
 
 Viewer = Callable[[Any], Buffer | None]
 

@@ -1,4 +1,4 @@
-"""Sources with no adapter: DLPack producers, and NumPy's and CUDA's array protocols."""
+"""The source for objects that have no adapter: DLPack producers, array protocols, tables and numbers."""
 
 import sys
 from typing import Any
@@ -11,19 +11,28 @@ from interop._base.dtypes import ALL_DTYPES, is_numeric
 from interop._base.errors import InteropTypeError
 from interop._base.spec import Spec
 from interop._convert.numbers import NUMBERS, SEQUENCES, export_numbers, export_range, made_by_copying
-from interop._convert.tables.columns import read_table
-from interop._convert.tables.export import export_table
-from interop._convert.tables.views import viewer_for
+from interop._convert.table_export import export_table
 from interop._core import Buffer, LoadedBackend
-from interop._protocol.adapter import Backend, Shortcuts, Streams
+from interop._integrations import dask
+from interop._integrations.tables.columns import read_table
+from interop._integrations.tables.views import viewer_for
+from interop._protocol.adapter import Backend
 from interop._protocol.capabilities import Capabilities
-from interop._protocol.forms import Deferred, Exported, Sharded, Sparse
+from interop._protocol.forms import Deferred, Exported
 from interop._protocol.own_calls import OwnCalls
 from interop._protocol.producers import at_home, download, offers
-from interop._protocol.registry import backend_of_type
+from interop._protocol.topics.dense import Shortcuts, Streams
 
 
 def refuse_masked(x: object) -> None:
+    """Checks that `x` is not a masked NumPy array, whose mask a conversion would lose.
+
+    Raises:
+        InteropTypeError: It is one.
+
+    Example:
+        >>> refuse_masked(np.ones(2))
+    """
     masked = sys.modules.get("numpy.ma")
     if isinstance(x, getattr(masked, "MaskedArray", ())):
         raise InteropTypeError(
@@ -49,20 +58,18 @@ def _built(x: Tensor) -> Array:
     return values
 
 
-def _export_lazy(x: Tensor) -> Deferred:
-    """A Dask collection. Its own `__array__` would drop a mask."""
-    reason, dtype = "it has to be computed", getattr(x, "dtype", None)
-    refuse_masked(getattr(x, "_meta", None))
-    if not (
-        isinstance(dtype, np.dtype) and dtype.name in ALL_DTYPES and all(type(n) is int for n in x.shape)
-    ):
-        computed = x.compute()
-        table = read_table(computed)
-        exported = export_table(table) if table else made_by_copying(reason, _built(computed))
-        if isinstance(exported, Deferred):
-            return exported
-        return made_by_copying(reason, _built(exported.to_numpy()))
-    return Deferred(reason, Spec(None, dtype.name, tuple(x.shape)), lambda: _built(x.compute()))
+def _export_dask(x: Tensor) -> Deferred:
+    """Its own `__array__` would drop a mask."""
+    reason = "it has to be computed"
+    refuse_masked(dask.example_of(x))
+    if found := dask.known_spec(x):
+        return Deferred(reason, found, lambda: _built(x.compute()))
+    computed = x.compute()
+    table = read_table(computed)
+    exported = export_table(table) if table else made_by_copying(reason, _built(computed))
+    return (
+        exported if isinstance(exported, Deferred) else made_by_copying(reason, _built(exported.to_numpy()))
+    )
 
 
 def _export_host_protocol(x: Tensor) -> Buffer | Deferred:
@@ -98,13 +105,11 @@ def _export_cuda_interface(x: Tensor, interface: dict[str, Any]) -> Buffer | Def
 
 
 def _view(x: Tensor) -> Buffer | None:
-    if type(x) is Buffer:
-        return x.view()
     viewer = viewer_for(type(x))
     return viewer(x) if viewer else None
 
 
-class External(Backend):
+class Unknown(Backend):
     name = ""
     capabilities = Capabilities(dtypes=ALL_DTYPES, memory="flagged")
 
@@ -117,8 +122,6 @@ class External(Backend):
     def export(self, x: Tensor, streams: Streams) -> Exported:
         if (view := _view(x)) is not None:
             return view
-        if type(x) is Sparse or type(x) is Sharded:
-            return x
         if isinstance(x, (*NUMBERS, list, np.generic)):
             return export_numbers(x)
         if isinstance(x, SEQUENCES):
@@ -127,8 +130,8 @@ class External(Backend):
             return export_table(table)
         if offers(x, "__dlpack__"):
             return super().export(x, streams)
-        if offers(x, "__dask_graph__") and x.__dask_graph__() is not None:
-            return _export_lazy(x)
+        if dask.is_collection(x):
+            return _export_dask(x)
         if offers(x, "__cuda_array_interface__") and (
             interface := getattr(x, "__cuda_array_interface__", None)
         ):
@@ -136,10 +139,6 @@ class External(Backend):
         return _export_host_protocol(x)
 
     def describe(self, x: Tensor) -> Spec:
-        if type(x) is Sparse:
-            values = (backend_of_type(type(x.values)) or EXTERNAL).adapter.describe(x.values)
-            layout = "coo" if x.pointers is None else "csc" if x.transposed else "csr"
-            return Spec(None, values.dtype, x.shape, values.device, "bsr" if x.block else layout)
         found = super().describe(x)
         return Spec("numpy" if isinstance(x, np.generic) else None, found.dtype, found.shape, found.device)
 
@@ -160,4 +159,4 @@ class External(Backend):
         return download(buffer)
 
 
-EXTERNAL = LoadedBackend(External())
+UNKNOWN = LoadedBackend(Unknown())

@@ -11,6 +11,7 @@ from interop._base.dtypes import ALL_DTYPES, read_dtype
 from interop._base.errors import InteropTypeError, InteropValueError, type_name
 from interop._base.sharding import Sharding
 from interop._base.spec import Spec
+from interop._convert.classification import classify
 from interop._convert.namespaces import (
     NamespaceAdapter,
     is_namespace,
@@ -20,7 +21,6 @@ from interop._convert.namespaces import (
 )
 from interop._convert.numbers import NUMBERS, SEQUENCES, is_number_list
 from interop._convert.sharded.placement import Placement, for_target
-from interop._convert.sources import tensor_source
 from interop._core import LoadedBackend, Request
 from interop._protocol.producers import has_protocol
 from interop._protocol.registry import backend_named, backend_of, is_framework, name_of_package
@@ -53,9 +53,8 @@ def example_in(target: Target) -> Target:
     """A container stands for its tensors, which must then agree."""
     if is_number_list(target) or not is_container(target):
         return target
-    examples = {
-        target_name(x) or id(namespace_of(x)): x for x in reversed(flatten(target)) if tensor_source(x)
-    }
+    tensors = [x for x in flatten(target) if classify(x, numeric=True)]
+    examples = {target_name(x) or id(namespace_of(x)): x for x in reversed(tensors)}
     if len(examples) > 1:
         raise InteropValueError(
             "The target is a container of tensors from several frameworks.", "Pass one of them, or a name."
@@ -80,7 +79,9 @@ def _read_placement(example: Any, device: Any, target: LoadedBackend) -> Placeme
             return None
         return for_target(Placement(sharding), target)
     if isinstance(example, Spec):
-        sharding = example.sharding if target.shards else None
+        sharding = example.sharding
+        if sharding and not (target.capabilities.sharded or sharding.backend == target.name):
+            return None
     else:
         sharding = target.adapter.sharding_of(example) if backend_of(example) == target.name else None
     if sharding is None:

@@ -13,8 +13,8 @@ from interop._base.spec import Spec
 from interop._convert.casts import cast_into
 from interop._convert.integers import require_integers
 from interop._convert.provisional import provisional
-from interop._convert.tables.columns import Chunk, Column, Table
 from interop._core import Buffer, allocate
+from interop._integrations.tables.columns import Chunk, Column, Table
 from interop._protocol.forms import Deferred
 
 
