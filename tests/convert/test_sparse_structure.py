@@ -89,3 +89,23 @@ def test_uneven_batches():
     for call in (to, interop.explain):
         with pytest.raises(InteropError, match="from 0 to 6"):
             call(UNEVEN, "torch", layout="csr")
+
+
+@pytest.mark.needs("sparse")
+@pytest.mark.parametrize("layout", [None, "coo", "csr", "csc", "dense"])
+@pytest.mark.parametrize("values", [DENSE[:3], DENSE[:, :3]], ids=["wide", "tall"])
+def test_pydata_may_choose_the_compressed_axis_itself(layout, values):
+    import sparse
+
+    x = sparse.GCXS(values)  # which holds it as a NumPy integer
+    result = to(x, "numpy", layout=layout)
+    assert np.array_equal(result if layout == "dense" else result.toarray(), values)
+
+
+@pytest.mark.needs("sparse")
+@pytest.mark.parametrize("index_dtype", ["int32", "int64"])
+def test_explain_agrees_when_a_matrix_of_indices_becomes_vectors(index_dtype):
+    import sparse
+
+    x = sparse.COO(np.array([[0, 1], [1, 2]], index_dtype), np.float32([1, 2]), (4, 4))
+    assert interop.explain(x, "numpy").shares == np.shares_memory(to(x, "numpy").data, x.data)

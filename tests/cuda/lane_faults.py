@@ -6,7 +6,7 @@ import pytest
 from simulator.runtime import GPU
 
 from interop._base import cuda
-from interop.testing import test_streams
+from interop.testing.suite import test_streams
 from interop.testing.suite.test_streams import only, values_of
 
 pytestmark = pytest.mark.on_gpu

@@ -46,9 +46,8 @@ def plan_sparse(x: Tensor, source: LoadedBackend, tensor: Dense | Sparse, reques
     if layout is None:
         # An empty CSR matrix can be exported as COO.
         is_csr = (parts if parts.count else source.adapter.describe(x)).layout == "csr"
-        layout = default_layout(
-            parts.shape, is_csr and len(parts.shape) == 2 and not tensor.assembled, target
-        )
+        is_matrix = len(parts.shape) == 2 and not tensor.assembled
+        layout = default_layout(parts.shape, is_csr and is_matrix, target)
     return SparseConversion(x, source, parts, layout, request, tensor.block)
 
 
@@ -123,39 +122,37 @@ class SparseConversion(Conversion):
 
     def run(self) -> Tensor:
         parts, target = self._arranged(), self.request.target
-        values, indices, usual = parts.values, parts.indices, Request(target, device=self.device)
+        usual, indices = Request(target, device=self.device), parts.indices
         if len(parts.shape) > 2 and self.layout == "csr" and len(indices[1].spec.shape) == 1:
             # Batches that lie end to end have flat pointers.
             indices = [export_dense(parts.index_arrays()[0].reshape(-1)), indices[1]]
-        copy = True if values.is_scattered else None if parts.moved else self.copy
-        if copy is None and parts.moved and isinstance(values.tensor, np.ndarray):
-            values = Dense.own(values.tensor)
-        dtype = self.request.dtype
-        made = _delivered(
-            values, usual.replace(dtype=dtype, copy=copy) if dtype or copy is not None else usual
-        )
-        imported = [
-            _delivered(part, usual if self.copy is None else self._for(part, usual)) for part in indices
-        ]
+        values = self._deliver_values(parts, usual)
+        made = [self._deliver_indices(part, usual) for part in indices]
         if self.layout != "coo":
-            pointers, minor = imported
-            sparse = Sparse(parts.shape, made, minor, pointers, self.layout == "csc", parts.block)
+            sparse = Sparse(parts.shape, values, made[1], made[0], self.layout == "csc", parts.block)
         else:
-            joined = tuple(imported) if parts.form == "vectors" else imported[0]
-            sparse = Sparse(parts.shape, made, joined, None, parts.form == "entries_first")
+            joined = tuple(made) if parts.form == "vectors" else made[0]
+            sparse = Sparse(parts.shape, values, joined, None, parts.form == "entries_first")
         return target.adapter.import_sparse(sparse)
 
-    def _for(self, part: Dense, usual: Request) -> Request:
-        """The request for an index array. copy=False speaks of the values, so this may still be copied."""
-        if part.buffer is None or part.writer == "interop":
-            return usual
-        asked = usual.replace(copy=self.copy)
-        moves = part.buffer.device != self.device or bool(self.forced_copy)
-        return (
-            asked if self.copy or not asked.reason_to_copy(part.buffer, part.buffer.dtype, moves) else usual
-        )
+    def _deliver_values(self, parts: Parts, usual: Request) -> Tensor:
+        values, dtype, copy = parts.values, self.request.dtype, self.copy
+        if values.is_scattered:
+            copy = True
+        elif parts.moved:  # so they are a copy already
+            values, copy = Dense.own(values.tensor) if isinstance(values.tensor, np.ndarray) else values, None
+        is_usual = dtype is None and copy is None
+        return _deliver(values, usual if is_usual else usual.replace(dtype=dtype, copy=copy))
+
+    def _deliver_indices(self, part: Dense, request: Request) -> Tensor:
+        if self.copy is not None and part.buffer is not None and part.writer != "interop":
+            asked, moves = request.replace(copy=self.copy), part.buffer.device != self.device
+            # copy=False speaks of the values, so indices that cannot be shared are still copied.
+            if self.copy or not asked.reason_to_copy(part.buffer, part.buffer.dtype, moves):
+                request = asked
+        return _deliver(part, request)
 
 
-def _delivered(part: Dense, request: Request) -> Tensor:
+def _deliver(part: Dense, request: Request) -> Tensor:
     result = None if part.buffer is None else request.deliver(None, part.buffer)
     return DenseConversion(part, request).run() if result is None else result
