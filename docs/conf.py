@@ -3,6 +3,7 @@
 import importlib
 import inspect
 import re
+import textwrap
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +24,6 @@ release = interop.__version__
 extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
 source_suffix = {".md": "markdown"}
 myst_heading_anchors = 3  # with the same names as on GitHub
-nitpick_ignore_regex = [("py:class", r"collections\.abc\.\w+")]  # linking to Python's docs needs the network
 
 html_theme = "furo"
 html_show_copyright = False
@@ -32,6 +32,7 @@ smartquotes_action = "D"  # dashes only, since a quoted word is usually a string
 autodoc_member_order = "bysource"
 autodoc_preserve_defaults = True
 autodoc_typehints = "none"  # they name private types, and the docstrings say what each argument takes
+napoleon_attr_annotations = False
 napoleon_numpy_docstring = False
 napoleon_use_ivar = True
 napoleon_use_rtype = False
@@ -41,6 +42,33 @@ toc_object_entries_show_parents = "hide"
 def public_names(module: str) -> dict[str, Any]:
     imported = importlib.import_module(module)
     return {name: getattr(imported, name) for name in imported.__all__}
+
+
+def hooks_in(cls: type) -> list[str]:
+    """The public methods and properties that the class itself defines."""
+    return [
+        name
+        for name, member in vars(cls).items()
+        if not name.startswith("_") and (inspect.isroutine(member) or isinstance(member, property))
+    ]
+
+
+def private_bases(cls: type) -> list[type]:
+    """The private classes of ours that `cls` derives from, each after its own bases."""
+    public = [value for module in PUBLIC_MODULES for value in public_names(module).values()]
+    bases = [base for base in cls.__bases__ if base.__module__.startswith("interop.") and base not in public]
+    return list(dict.fromkeys(each for base in bases for each in (*private_bases(base), base)))
+
+
+def class_entry(name: str, cls: type) -> str:
+    """The hooks of a private base are shown as the class's own, under a title such as "Sparse hooks"."""
+    inherited = []
+    for base in private_bases(cls):
+        inherited.append(f".. rubric:: {' '.join(re.findall('[A-Z][a-z]+', base.__name__)).capitalize()}")
+        for hook in hooks_in(base):
+            kind = "property" if isinstance(vars(base)[hook], property) else "method"
+            inherited.append(f".. auto{kind}:: {hook}")
+    return f".. autoclass:: {name}\n   :members:\n\n" + textwrap.indent("\n\n".join(inherited), "   ")
 
 
 class PublicNames(SphinxDirective):
@@ -55,18 +83,20 @@ class PublicNames(SphinxDirective):
             if inspect.isroutine(value):
                 functions.append(f".. autofunction:: {name}")
             elif inspect.isclass(value) and value is not Any:
-                classes.append(f".. autoclass:: {name}\n   :members:")
+                classes.append(class_entry(name, value))
         return self.parse_text_to_nodes("\n\n".join([f".. currentmodule:: {module}", *functions, *classes]))
 
 
 def check_reference(app: Sphinx, env: BuildEnvironment) -> None:
-    """Warns, and so fails a strict build, unless the reference has exactly the public names."""
-    entries = {name for name, entry in env.domains.python_domain.objects.items() if not entry.aliased}
-    shown = {name for name in entries - set(PUBLIC_MODULES) if name.rpartition(".")[0] in PUBLIC_MODULES}
-    public = {f"{module}.{name}" for module in PUBLIC_MODULES for name in public_names(module)}
-    for name in sorted(public ^ shown):
-        problem = "is missing from the reference" if name in public else "is in the reference, but not public"
-        logging.getLogger(__name__).warning("%s %s", name, problem)
+    """Warns, and so fails a strict build, unless the reference has just the public names."""
+    public = {f"{module}.{name}": v for module in PUBLIC_MODULES for name, v in public_names(module).items()}
+    shown = {name for name, entry in env.domains.python_domain.objects.items() if not entry.aliased}
+    logger = logging.getLogger(__name__)
+    for name in sorted(public.keys() - shown):
+        logger.warning("%s is missing from the reference. Does it have a docstring?", name)
+    for name in sorted(shown - {*public, *PUBLIC_MODULES}):
+        if name.rpartition(".")[0] in PUBLIC_MODULES:
+            logger.warning("%s is in the reference, but is not public.", name)
 
 
 def read_page(app: Sphinx, page: str, source: list[str]) -> None:
@@ -84,21 +114,29 @@ def read_page(app: Sphinx, page: str, source: list[str]) -> None:
     source[0] = re.sub(r"\[([^\[\]]+)\]\((\.\./[^)]+)\)", unlink_folder, source[0])
 
 
-def read_docstring(app: Sphinx, what: str, name: str, value: Any, options: Any, lines: list[str]) -> None:
-    """Turns a docstring's plain text into reStructuredText."""
+def as_markup(text: str) -> str:
+    """A docstring's plain text as reStructuredText."""
 
-    def as_markup(match: re.Match[str]) -> str:
+    def replacement(match: re.Match[str]) -> str:
         code, ending = match.groups()
         if not code:
             return "\\" + match[0]  # a star or a bar is only text
         return rf"``{code}``\ {ending}" if ending else f"``{code}``"  # as in `Spec`s
 
-    text = "\n\n".join(
-        paragraph if ">>>" in paragraph else re.sub(r"`([^`]+)`([\w(\[]?)|[|*]", as_markup, paragraph)
-        for paragraph in "\n".join(lines).split("\n\n")
+    return "\n\n".join(
+        paragraph if ">>>" in paragraph else re.sub(r"`([^`]+)`([\w(\[]?)|[|*]", replacement, paragraph)
+        for paragraph in text.split("\n\n")
     )
+
+
+def read_docstring(app: Sphinx, what: str, name: str, value: Any, options: Any, lines: list[str]) -> None:
     # An empty type, or napoleon would take whatever comes before the first colon for one.
-    lines[:] = re.sub(r"(?m)^((?:Returns|Yields):\n +)", r"\1: ", text).split("\n")
+    lines[:] = re.sub(r"(?m)^((?:Returns|Yields):\n +)", r"\1: ", as_markup("\n".join(lines))).split("\n")
+
+
+def is_tuple_field(app: Sphinx, what: str, name: str, value: Any, skip: bool, options: Any) -> bool:
+    """A named tuple makes up docstrings for its fields, which its own docstring describes."""
+    return skip or str(value.__doc__).startswith("Alias for field number")
 
 
 def setup(app: Sphinx) -> None:
@@ -107,4 +145,5 @@ def setup(app: Sphinx) -> None:
     app.connect("env-get-outdated", lambda app, env, *changes: env.found_docs)
     app.connect("source-read", read_page)
     app.connect("autodoc-process-docstring", read_docstring, priority=400)  # before napoleon
+    app.connect("autodoc-skip-member", is_tuple_field)
     app.connect("env-check-consistency", check_reference)
