@@ -132,36 +132,48 @@ class Derivatives(Protocol):
 
 
 class Checkpoint(NamedTuple):
-    """This is a block of the caller's code that its framework runs again in the backward pass."""
+    """This is a block of the caller's code that its framework runs again in the backward pass.
 
-    calls: list[Any]  # the same list in both runs, which starts empty and is freed with the block
+    Attributes:
+        calls: The same list in both runs. It starts empty, and is freed with the block.
+        is_repeat: Whether this is the second run.
+        keeps_results: Whether the first run's results can stand in the second.
+    """
+
+    calls: list[Any]
     is_repeat: bool
-    keeps_results: bool  # whether the first run's results can stand in the second
+    keeps_results: bool
 
 
 class ForeignPullback(Protocol):
-    """This is a pull-back that runs in another framework."""
+    """This is a pull-back that runs in another framework.
+
+    `pullback(cotangents, inputs=None)` gives a gradient for each input, or `None` if it was not wanted. Pass
+    the forward pass's `inputs` if you have them. Without them, whatever needs another run is an error.
+    """
 
     @property
     def derivatives(self) -> Derivatives:
-        """Their residuals are the inputs. They cover those that were wanted."""
+        """Gives its `Derivatives` by the wanted inputs. Their residuals are all the inputs."""
 
     def __call__(self, cotangents: Sequence[Tensor], *, inputs: Sequence[Tensor] | None = None) -> list[Any]:
-        """Gives a gradient for each input, or `None` if it was not wanted.
-
-        `inputs` are those of the forward pass. Without them, whatever needs another run is an error.
-        """
+        """Gives the gradients."""
 
 
 class Staged(Protocol):
-    """This is an operation for a compiled program to call back. It takes and gives NumPy arrays."""
+    """This is an operation for a compiled program to call back. It takes and gives NumPy arrays.
 
-    specs: list[Spec]  # of the outputs
-    traced: Any  # None at first. The caller may keep here what it needs when a checkpoint traces it again.
+    Attributes:
+        specs: The `Spec` of each output.
+        traced: It is `None` at first. The caller may keep here what it needs to trace a checkpoint again.
+    """
+
+    specs: list[Spec]
+    traced: Any
 
     @property
     def derivatives(self) -> Derivatives:
-        """Their residuals are those of `backward`."""
+        """Gives its `Derivatives`, whose residuals are those of `backward`."""
 
     def forward(
         self,
