@@ -10,16 +10,35 @@ from interop._protocol.gradients import vjp_of
 from interop._protocol.registry import backend_named
 from interop.backend import Backend, Buffer, Capabilities
 from interop.testing.operations import Operations, reading, writing
-from interop.testing.samples import Array, aligned
+from interop.testing.samples import Array, Shape, aligned
 
 Function = Callable[..., Sequence[Any]]
 Mode = Callable[[Callable[[], Any]], Array]
+Views = Iterator[tuple[str, Any, Array]]
+Forms = Iterator[tuple[str, Any]]
 
 
 class Kit:
-    """The defaults suit any plug-in whose tensors NumPy can read. The built-in kits use native calls only."""
+    """Tells the conformance suite how to make, read and use one framework's tensors.
 
-    pads_with_large_indices = False  # an index past the end marks an unused COO entry
+    The defaults suit a plug-in whose tensors are dense, on the host, and readable by NumPy. For any other,
+    subclass this, and declare the subclass in the entry point group `interop.kits` under the backend's
+    name. An override should use the framework's own calls, since the suite judges interop by them.
+
+    Args:
+        name: The name of the backend.
+
+    Example:
+        >>> kit = Kit("numpy")
+        >>> kit.read(kit.make(np.float32([1, 2]))).tolist()
+        [1.0, 2.0]
+    """
+
+    pads_with_large_indices = False
+    """Whether an index past the end marks an unused COO entry, and so is no error."""
+
+    _has_higher_derivatives = False
+    _has_complex_higher_derivatives = True  # if it has any
     _slow_side, _slow_products = 4096, 200  # the square matrices that keep a GPU busy
 
     def __init__(self, name: str) -> None:
@@ -28,92 +47,119 @@ class Kit:
     def __repr__(self) -> str:
         return self.name
 
+    # What the backend declares
+
     @property
     def backend(self) -> Backend:
+        """The adapter under test."""
         return backend_named(self.name).adapter
 
     @property
     def capabilities(self) -> Capabilities:
+        """What the adapter declares, which decides the tests that apply."""
         return self.backend.capabilities
 
     @property
     def has_sparse(self) -> bool:
+        """Whether the backend has sparse tensors here."""
         return self.capabilities.sparse is not None
 
+    @property
+    def has_shards(self) -> bool:
+        """Whether the backend has sharded tensors here."""
+        return type(self.backend).import_sharded is not Backend.import_sharded
+
     def holds(self, dtype: str) -> bool:
+        """Returns whether the framework, with its present settings, has the dtype of this name."""
         return dtype in self.capabilities.dtypes and not (
             dtype in self.capabilities.narrowed_dtypes and self.backend.narrowing()
         )
 
     def has_device(self, device: str) -> bool:
+        """Returns whether the framework can use `device`, a name such as `"cpu"` or `"cuda:0"`."""
         return self.backend.has_device(device)
 
+    # Dense tensors
+
     def make(self, values: Array, device: str = "cpu") -> Any:
-        """A contiguous tensor with these values in memory of its own, aligned to 64 bytes."""
+        """Returns a contiguous tensor of `values` on `device`, in new memory that is aligned to 64 bytes."""
         buffer = Buffer.from_numpy(aligned(values))
         return self.backend.import_dense(buffer) if device == "cpu" else self.backend.upload(buffer, device)
 
     def make_own(self, values: Array, device: str = "cpu") -> Any:
-        """The same, but never a view, so that the framework is free to move its memory."""
+        """Returns what `make` does, but never a view, so that the framework is free to move its memory."""
         return self.make(values, device)
 
-    def views(self, values: Array, device: str = "cpu") -> Iterator[tuple[str, Any, Array]]:
-        """The framework's own views of a 3-d tensor: a name, the view, and the values that it should show."""
+    def views(self, values: Array, device: str = "cpu") -> Views:
+        """Yields the framework's own views of a new tensor of the three-dimensional `values` on `device`.
+
+        Each item is a name, the view, and the NumPy view that has the same values and strides.
+        """
         return iter(())
 
     def _view(self, x: Any) -> Array:
         return np.asarray(x) if hasattr(x, "__array__") or not hasattr(x, "__dlpack__") else np.from_dlpack(x)
 
     def read(self, x: Any) -> Array:
-        """The values, with their exact dtype and bits."""
+        """Returns a NumPy copy of the tensor `x`, with its exact dtype and bits."""
         return np.array(self._view(x))
 
     def address(self, x: Any) -> int:
-        """Where the first element is."""
+        """Returns the address of the first element of `x`."""
         return int(self._view(x).ctypes.data)
 
     def device(self, x: Any) -> str:
+        """Returns the name of the device that holds the dense or sparse tensor `x`."""
         return "cpu"
 
     def is_tensor(self, x: Any) -> bool:
+        """Returns whether `x` is one of the framework's tensors."""
         return isinstance(x, self.backend.types)
 
     def operate(self, x: Any) -> Array:
-        """The values after one of the framework's kernels has passed over them unchanged."""
+        """Returns the values of `x` after one of the framework's kernels has passed them on unchanged."""
         return self.read(x)
 
     def overwrite(self, x: Any) -> bool:
-        """Zeroes the tensor in place. False if the framework forbids it."""
-        view = self._view(x)
-        if self.capabilities.memory == "immutable" or not view.flags.writeable:
+        """Zeroes `x` in place and returns True, or returns False if the framework forbids that."""
+        if self.capabilities.memory == "immutable" or not (view := self._view(x)).flags.writeable:
             return False
         view[...] = 0
         return True
 
-    def operations(self) -> Operations:
-        """The framework's operations by name, which must give the same on a result as on what `make` gives.
+    # Using a result
 
-        One that raises on the latter is left out for that dtype and shape.
+    def operations(self) -> Operations:
+        """Returns functions by name, each of which reads one dense tensor.
+
+        Each returns tensors or numbers, which must be the same for a result as for what `make` gives. One
+        that raises on the latter is left out for that dtype and shape. Those that you add must work on
+        a float32 tensor of the shape (3, 4, 6).
         """
         return reading(self)
 
     def writes(self) -> Operations:
-        """The same for operations that change their tensor. They run in order, on one tensor."""
+        """Returns functions like those of `operations` that change their tensor. They run in order."""
         return writing(self)
 
     def tracked(self, x: Any) -> Any | None:
-        """`x` as a tensor that requires a gradient, or None if the framework's tensors have no such flag."""
+        """Returns `x` as a tensor that requires a gradient, or None if the framework has no such flag."""
         return None
 
     def is_tracked(self, x: Any) -> bool:
+        """Returns whether `x` is a mutable tensor that requires a gradient."""
         return self.capabilities.memory != "immutable" and self.backend.describe(x).requires_grad
 
     def can_be_kept(self, x: Any) -> bool:
-        """Whether the memory of `x` can be kept alive, whatever is done to `x`."""
+        """Returns whether the memory of `x` can be kept alive, whatever is done to `x`."""
         return True
 
     def later_writes(self) -> Operations:
-        """The ways in which a program changes a float tensor in place. Each subtracts 1, or is refused."""
+        """Returns, by name, the ways in which a program changes a float tensor in place.
+
+        Each subtracts 1 from every element. On read-only memory it raises a `ValueError`, a `RuntimeError`
+        or a `BufferError`.
+        """
 
         def subtract(x: Any) -> None:
             self._view(x)[...] -= 1
@@ -121,15 +167,21 @@ class Kit:
         return {} if self.capabilities.memory == "immutable" else {"an assignment": subtract}
 
     def later_moves(self) -> Operations:
-        """What else a program does that may move or free a tensor's memory. Each may be refused.
+        """Returns, by name, what else a program does that may move or free a tensor's memory.
 
-        One that leaves its tensor without values returns True.
+        Each may raise as those of `later_writes` do. One that leaves its tensor without values returns True.
         """
         return {}
 
     def modes(self) -> dict[str, Mode]:
-        """The framework's modes by name. Each calls a function under the mode, and doubles its tensor."""
+        """Returns, by name, a function for each of the framework's modes, such as tracing.
+
+        Each is given a function that returns a tensor. It calls that under the mode, and returns twice the
+        tensor as a dense NumPy array.
+        """
         return {}
+
+    # Gradients and streams
 
     def _pull(self, fn: Function, inputs: Sequence[Any], seeds: Sequence[Any]) -> tuple[list[Any], list[Any]]:
         """The outputs of `fn(*inputs)`, and the gradient of each input. The result can be pulled again.
@@ -157,60 +209,81 @@ class Kit:
         """Makes a new stream current, if the framework lets a program choose one."""
         return nullcontext()
 
+    # Sharded tensors
+
     def _add_devices(self) -> None:
-        """Gives a framework that has not yet started the virtual devices that its modes need."""
+        """Gives a framework that has not yet started the virtual devices that its modes and shards need."""
 
-    _can_shard = False
-    _has_higher_derivatives = False
-    _has_complex_higher_derivatives = True  # if it has any
+    def _lacking(self, kind: str, method: str) -> NotImplementedError:
+        return NotImplementedError(f"{self.name} has {kind} tensors, so its Kit must define {method}.")
 
-    def _shard(self, values: Array, dimension: int | None) -> Any:
-        """A tensor that is split at that dimension, or replicated, over the devices from `_add_devices`."""
-        raise NotImplementedError
+    def make_sharded(self, values: Array, dimension: int | None) -> Any:
+        """Returns a tensor of `values` that is split at `dimension`, or is replicated if that is None.
 
-    def _shards(self, x: Any) -> list[Any]:
-        """The local shards, by the framework's own call."""
-        raise NotImplementedError
+        A backend with sharded tensors needs this. It is called in a process of its own.
+        """
+        raise self._lacking("sharded", "make_sharded")
 
-    def sparse_forms(
-        self, indices: Array, values: Array, shape: tuple[int, ...]
-    ) -> Iterator[tuple[str, Any]]:
-        """Unchecked (ndim, nnz) entries as "coo" and, if they are a matrix's rows in order, as "csr"."""
-        return iter(())
+    def local_shards(self, x: Any) -> list[Any]:
+        """Returns this process's shards of `x` as dense tensors. A backend with sharded ones needs this."""
+        raise self._lacking("sharded", "local_shards")
 
-    def other_sparse_forms(self, dense: Array) -> Iterator[tuple[str, Any]]:
-        """Every format that the framework can make of a dense array. Its extents are even, and all its
-        slices along the first axis have the same pattern."""
-        return iter(())
+    # Sparse tensors
+
+    def sparse_forms(self, indices: Array, values: Array, shape: Shape) -> Forms:
+        """Yields a name and a tensor for each layout of some entries. A sparse backend needs this.
+
+        It yields `"coo"`, and then `"csr"` if the framework has it and the entries are a matrix's rows in
+        order. It neither checks nor sorts the entries, and flags them as sorted if it can.
+
+        Args:
+            indices: An array of the shape (ndim, nnz). The tensor keeps its dtype if the framework can.
+            values: The nnz values.
+            shape: The shape of the tensor.
+        """
+        raise self._lacking("sparse", "sparse_forms")
+
+    def other_sparse_forms(self, dense: Array) -> Forms:
+        """Yields a name and a tensor for every sparse format that the framework can make of `dense`.
+
+        Its extents are even, and all its slices along the first axis have the same pattern.
+        """
+        return self.sparse_forms(np.array(np.nonzero(dense)), dense[dense != 0], dense.shape)
 
     def make_sparse(self, dense: Array, layout: str, device: str = "cpu") -> Any:
-        """The "coo" or "csr" tensor that the framework itself makes of a matrix."""
-        return dict(self.sparse_forms(np.array(np.nonzero(dense)), dense[dense != 0], dense.shape))[layout]
+        """Returns the framework's own tensor of the matrix `dense`, in the layout `"coo"` or `"csr"`."""
+        return dict(Kit.other_sparse_forms(self, dense))[layout]
 
     def sparse_operations(self) -> Operations:
-        """As `operations`, for a sparse matrix."""
+        """Returns functions like those of `operations`, each of which reads one sparse matrix."""
         return {"making it dense": self.densify}
 
     def clean_ups(self) -> Operations:
-        """Methods that sort, sum or drop sparse entries. Each works in place, or returns the new matrix."""
+        """Returns, by name, the functions that sort, sum or drop a sparse matrix's entries.
+
+        Each works in place, or returns the new matrix.
+        """
         return {}
 
-    def read_sparse(self, x: Any) -> tuple[str, Array, Array, tuple[int, ...]]:
-        """The layout, the (ndim, nnz) indices, the values and the shape, as stored."""
-        raise NotImplementedError(f"{self.name} declares sparse tensors, so its Kit must read them")
+    def read_sparse(self, x: Any) -> tuple[str, Array, Array, Shape]:
+        """Returns the layout, the (ndim, nnz) indices, the values and the shape of `x`, as they are stored.
+
+        A sparse backend needs this.
+        """
+        raise self._lacking("sparse", "read_sparse")
 
     def sparse_values(self, x: Any) -> Any:
-        """The dense tensor that holds a sparse one's values."""
-        raise NotImplementedError(f"{self.name} declares sparse tensors, so its Kit must read them")
+        """Returns the dense tensor that holds the values of `x`, with no copy. A sparse backend needs it."""
+        raise self._lacking("sparse", "sparse_values")
 
     def densify(self, x: Any) -> Array:
-        """By the framework's own call."""
-        raise NotImplementedError(f"{self.name} declares sparse tensors, so its Kit must read them")
+        """Returns the sparse `x` as a NumPy array, by the framework's own call. A sparse backend needs it."""
+        raise self._lacking("sparse", "densify")
 
     def multiply(self, x: Any, dense: Array) -> Array | None:
-        """The framework's own matrix product, or None if it has none on this device."""
+        """Returns the framework's own product `x @ dense`, or None if it has none on that device."""
         return None
 
     def flags_canonical(self, x: Any) -> bool | None:
-        """Whether the tensor says that it is sorted and unique, or None if it cannot be told so."""
+        """Returns whether `x` says that it is sorted and has no duplicates, or None if it has no flag."""
         return None

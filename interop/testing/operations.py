@@ -33,6 +33,14 @@ def for_float32(operation: Callable[[Any], Any]) -> Callable[[Any], Any]:
     return lambda x: operation(x) if str(x.dtype).lower().rstrip("'>").endswith("float32") else None
 
 
+def pickled(x: Any) -> Any:
+    return pickle.loads(pickle.dumps(x))
+
+
+def without(operations: Operations, *names: str) -> Operations:
+    return {name: operation for name, operation in operations.items() if name not in names}
+
+
 def reading(kit: Any) -> Operations:
     return {
         "an integer index": lambda x: x[-1],
@@ -49,7 +57,7 @@ def reading(kit: Any) -> Operations:
         "sum": lambda x: x.sum(0),
         "max": lambda x: x.max(),
         "matmul": lambda x: x @ like(kit, x, (x.shape[-1], 2)),
-        "pickling": lambda x: pickle.loads(pickle.dumps(x)),
+        "pickling": pickled,
         "deep copy": copy.deepcopy,
     }
 

@@ -1,11 +1,13 @@
 """The pytest plug-in: chooses backends and devices, and multiplies the tests by them.
 
 A test asks for `kit` (each backend) or `source` and `target` (each pair), and optionally `device`. The mark
-`among(predicate)` keeps the combinations for which the predicate, given those Kits, holds. A test that
-applies only with certain backends or modules carries `needs(...)`, and is deselected without them. The mark
-`on_gpu` keeps only the devices of CUDA, and needs every backend in the case to have them.
+`among(predicate)` keeps the combinations for which the predicate, given those Kits, holds. On a test that
+asks for none of them, it has to hold for some selected Kit. A test that applies only with certain backends or
+modules carries `needs(...)`, and is deselected without them. The mark `on_gpu` keeps only the devices of
+CUDA, and needs every backend in the case to have them.
 """
 
+import gc
 import importlib.util
 import itertools
 import json
@@ -23,6 +25,11 @@ from interop.testing.selection import devices_named, kits_named, listed
 _KITS = pytest.StashKey[list[Kit]]()
 _DEVICES = pytest.StashKey[list[str]]()
 _ROLES = ("source", "target", "kit")
+_MARKS = (
+    "among(predicate): run for the Kits that the predicate accepts",
+    "needs(*names): run only with these backends selected or modules installed",
+    "on_gpu: run only on a CUDA device that all of the case's backends have",
+)
 _NO_CASE = object()  # stands in when no combination applies, or pytest would report a skip
 
 
@@ -36,13 +43,11 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    config.addinivalue_line("markers", "among(predicate): run for the Kits that the predicate accepts")
-    config.addinivalue_line(
-        "markers", "needs(*names): run only with these backends selected or modules installed"
-    )
-    config.addinivalue_line(
-        "markers", "on_gpu: run only on a CUDA device that all of the case's backends have"
-    )
+    for mark in _MARKS:
+        config.addinivalue_line("markers", mark)
+    has_options = any(map(config.getoption, ("--backend", "--device", "--report")))
+    if config.getoption("numprocesses", None) and not (has_options or config.getoption("collectonly")):
+        return  # xdist's workers would have to wait while this process imported the frameworks for nothing
     asked = listed(config, "--backend")
     kits = kits_named(asked)
     devices = devices_named(listed(config, "--device") or ["cpu"], kits)
@@ -55,7 +60,8 @@ def pytest_configure(config: pytest.Config) -> None:
 
 
 def pytest_report_header(config: pytest.Config) -> str:
-    return f"interop: backends {config.stash[_KITS]}, devices {config.stash[_DEVICES]}"
+    kits, devices = config.stash.get(_KITS, "all"), config.stash.get(_DEVICES, ["cpu"])
+    return f"interop: backends {kits}, devices {devices}"
 
 
 def _unfilled(metafunc: pytest.Metafunc) -> set[str]:
@@ -89,24 +95,29 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     )
 
 
-def _applies(item: pytest.Item, selected: set[str]) -> bool:
-    parameters = (
-        item.callspec.params if isinstance(item, pytest.Function) and hasattr(item, "callspec") else {}
-    )
+def _applies(item: pytest.Item, kits: list[Kit]) -> bool:
+    parameters = item.callspec.params if hasattr(item, "callspec") else {}
     if any(value is _NO_CASE for value in parameters.values()):
         return False
+    predicates = [] if parameters.keys() & _ROLES else [mark.args[0] for mark in item.iter_markers("among")]
+    if not all(any(map(predicate, kits)) for predicate in predicates):
+        return False
     item.user_properties += [(key, str(parameters[key])) for key in (*_ROLES, "device") if key in parameters]
+    selected = {kit.name for kit in kits}
     needed = (name for mark in item.iter_markers("needs") for name in mark.args)
     return all(name in selected if name in known() else importlib.util.find_spec(name) for name in needed)
 
 
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
-    selected = {kit.name for kit in config.stash[_KITS]}
-    verdicts = [_applies(item, selected) for item in items]
+    verdicts = [_applies(item, config.stash[_KITS]) for item in items]
     config.hook.pytest_deselected(
         items=[item for item, kept in zip(items, verdicts, strict=True) if not kept]
     )
     items[:] = itertools.compress(items, verdicts)
+
+
+def pytest_collection_finish() -> None:
+    gc.freeze()  # A full collection would otherwise walk the frameworks' millions of objects each time.
 
 
 @pytest.fixture
@@ -137,20 +148,14 @@ class _Report:
             self.failures += [report.nodeid] * report.failed
 
     def pytest_sessionfinish(self, exitstatus: int) -> None:
-        results = [
-            dict(
-                zip(("source", "target", "device", "topic"), key, strict=True),
-                passed=n["passed"],
-                failed=n["failed"],
-            )
-            for key, n in self.counts.items()
-        ]
+        fields = ("source", "target", "device", "topic", "passed", "failed")
+        rows = ((*key, counts["passed"], counts["failed"]) for key, counts in self.counts.items())
         report = {
             "interop": interop.__version__,
             "ok": exitstatus == 0,
             "backends": {kit.name: _features(kit) for kit in self.kits},
             "devices": self.devices,
-            "results": results,
+            "results": [dict(zip(fields, row, strict=True)) for row in rows],
             "failures": self.failures,
         }
         self.path.write_text(json.dumps(report, indent=1) + "\n")

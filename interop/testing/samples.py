@@ -12,6 +12,7 @@ import numpy as np
 from interop.backend import ALL_DTYPES, STANDARD_DTYPES
 
 Array = np.ndarray[Any, Any]
+Shape = tuple[int, ...]
 
 if importlib.util.find_spec("ml_dtypes"):
     importlib.import_module("ml_dtypes")  # teaches NumPy the names
@@ -19,6 +20,9 @@ if importlib.util.find_spec("ml_dtypes"):
 else:
     DTYPES = sorted(STANDARD_DTYPES)
 SLOW_CYCLES = 200_000_000  # about a tenth of a second on a GPU
+# The shape of a sparse matrix, and the indices of its entries.
+SHAPE = (4, 6)
+ORDERED = np.array([[0, 0, 2, 3, 3], [1, 5, 0, 2, 4]], np.int64)
 
 
 def aligned(values: Array, offset: int = 0) -> Array:
@@ -30,7 +34,7 @@ def aligned(values: Array, offset: int = 0) -> Array:
     return copy
 
 
-def random_bits(dtype: str, shape: tuple[int, ...], seed: int = 0) -> Array:
+def random_bits(dtype: str, shape: Shape, seed: int = 0) -> Array:
     """Any bit pattern of the dtype, so NaN payloads, infinities and subnormals are among them."""
     rng, kind = np.random.default_rng(seed), np.dtype(dtype)
     size = int(np.prod(shape)) * kind.itemsize
@@ -42,49 +46,48 @@ def send(x: Any) -> None:
     ForkingPickler.loads(ForkingPickler.dumps(x))
 
 
-def counting(dtype: str, shape: tuple[int, ...]) -> Array:
+def counting(dtype: str, shape: Shape) -> Array:
     """Small positive values that survive arithmetic in every dtype."""
     return np.asarray(np.arange(int(np.prod(shape))).reshape(shape) % 7 + 1, np.float32).astype(dtype)
 
 
-def varied(dtype: str, shape: tuple[int, ...]) -> Array:
+def varied(dtype: str, shape: Shape) -> Array:
     """Values with no short period, so that reading the wrong cell shows. Their sums are exact in bfloat16."""
     drawn = np.random.default_rng(0).integers(0, 2 if dtype == "bool" else 4, shape) + (dtype != "bool")
     return np.asarray(drawn, np.float32).astype(dtype)
 
 
-def strided_views() -> Iterator[tuple[str, Any]]:
-    """Index expressions for a 3-d array, in the syntax that every framework with views accepts."""
-    yield "stepped", np.s_[:, ::2, 1::2]
-    yield "offset", np.s_[1:]
-    yield "cropped", np.s_[:, 1:, :3]
-    yield "column", np.s_[:, 1, 2]
+def strided_views(x: Any, values: Array, *more: str) -> Iterator[tuple[str, Any, Array]]:
+    """Slices of a 3-d tensor that every framework with views has, and `more` that have negative steps."""
+    forward = {"stepped": np.s_[:, ::2, 1::2], "offset": np.s_[1:], "cropped": np.s_[:, 1:, :3]}
+    backward = {"reversed": np.s_[::-1], "mirrored": np.s_[..., ::-1]}
+    indices: dict[str, Any] = {**forward, "column": np.s_[:, 1, 2], **{name: backward[name] for name in more}}
+    return ((name, x[index], values[index]) for name, index in indices.items())
+
+
+def in_native_order(values: Array) -> Array:
+    return values if values.dtype.isnative else values.byteswap().view(values.dtype.newbyteorder())
 
 
 def assert_same(actual: Array, expected: Array, note: str = "") -> None:
     """Equal in dtype, shape and every bit."""
-    expected = np.asarray(expected)
-    if not expected.dtype.isnative:
-        expected = expected.byteswap().view(expected.dtype.newbyteorder())
-    if not actual.dtype.isnative:
-        actual = actual.byteswap().view(actual.dtype.newbyteorder())
+    actual, expected = in_native_order(actual), in_native_order(np.asarray(expected))
     assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape), (
         f"{note}: got {actual.dtype}{actual.shape}, expected {expected.dtype}{expected.shape}"
     )
     assert actual.tobytes() == expected.tobytes(), f"{note}: wrong values\n{actual!r}\nexpected\n{expected!r}"
 
 
-def row_pointers(rows: Array, height: int) -> Array:
-    return np.searchsorted(rows, np.arange(height + 1)).astype(rows.dtype)
-
-
-def rows_in_order(indices: Array, shape: tuple[int, ...]) -> bool:
+def csr_parts(indices: Array, values: Array, shape: Shape) -> list[Array]:
+    """The row pointers, the columns and the values. Empty unless the entries are a matrix's rows in order."""
     rows = indices[0]
-    return len(shape) == 2 and bool((np.diff(rows) >= 0).all() and ((rows >= 0) & (rows < shape[0])).all())
+    if len(shape) != 2 or (np.diff(rows) < 0).any() or ((rows < 0) | (rows >= shape[0])).any():
+        return []
+    return [np.searchsorted(rows, np.arange(shape[0] + 1)).astype(rows.dtype), indices[1], values]
 
 
 def csr_indices(pointers: Array, columns: Array) -> Array:
-    return np.stack([np.repeat(np.arange(len(pointers) - 1), np.diff(pointers)), columns])
+    return np.stack([np.repeat(np.arange(len(pointers) - 1, dtype=columns.dtype), np.diff(pointers)), columns])
 
 
 _unwrap = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
@@ -102,7 +105,7 @@ def capsule_flags(capsule: object) -> int:
     return ctypes.c_uint64.from_address(_unwrap(capsule, b"dltensor_versioned") + 24).value
 
 
-def reference(indices: Array, values: Array, shape: tuple[int, ...]) -> Array:
+def reference(indices: Array, values: Array, shape: Shape) -> Array:
     dense = np.zeros(shape, values.dtype)
     for cell, value in zip(indices.T, values, strict=True):
         dense[tuple(cell)] += value

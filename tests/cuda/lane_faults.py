@@ -7,7 +7,8 @@ from simulator.runtime import GPU
 
 from interop._base import cuda
 from interop.testing.suite import test_streams
-from interop.testing.suite.test_streams import only, values_of
+from interop.testing.suite.expectations import only
+from interop.testing.suite.test_streams import values_of
 
 pytestmark = pytest.mark.on_gpu
 

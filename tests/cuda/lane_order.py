@@ -13,8 +13,7 @@ import interop
 from interop import to
 from interop.testing.kits import kit_for
 from interop.testing.samples import assert_same, counting
-from interop.testing.suite.expectations import among, dense_pair
-from interop.testing.suite.test_streams import only
+from interop.testing.suite.expectations import among, dense_pair, only
 
 pytestmark = pytest.mark.on_gpu
 VALUES = counting("float32", (4, 6))

@@ -8,7 +8,7 @@ from simulator.runtime import GPU
 import interop
 from interop import to
 from interop.testing.samples import assert_same, counting
-from interop.testing.suite.test_streams import only
+from interop.testing.suite.expectations import only
 
 pytestmark = pytest.mark.on_gpu
 VALUES = counting("float32", (4, 6))

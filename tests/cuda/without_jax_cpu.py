@@ -4,7 +4,7 @@ import pytest
 
 from interop import to
 from interop.testing.samples import counting
-from interop.testing.suite.test_streams import only
+from interop.testing.suite.expectations import only
 
 VALUES = counting("float32", (4, 6))
 

@@ -1,4 +1,4 @@
-"""The battery of operations catches the faults that it is there for, and none of its operations is idle."""
+"""The battery of operations catches the faults that it is there for."""
 
 import sys
 
@@ -8,30 +8,12 @@ import pytest
 from interop import to
 from interop.testing import Kit
 from interop.testing.kits import kit_for
-from interop.testing.samples import aligned, reference, varied
-from interop.testing.suite.battery import judge, judge_sparse, native_answers
-from interop.testing.suite.test_sparse import ORDERED, SHAPE
+from interop.testing.samples import ORDERED, SHAPE, aligned, reference, varied
+from interop.testing.suite.battery import judge, judge_sparse
 
 VALUES = varied("float32", (3, 4, 6))
 ENTRIES = varied("float32", (5,))
 MATRIX = reference(ORDERED, ENTRIES, SHAPE)
-LACKING = {"torch": {"item at a position"}, "mlx": {"item at a position", "a mask index"}}
-BUILT_IN = ("numpy", "torch", "tensorflow", "paddle", "jax", "mlx")
-
-
-@pytest.mark.among(lambda kit: kit.name in BUILT_IN)
-def test_every_operation_runs_on_a_native_tensor(kit):
-    operations = kit.operations() | kit.writes()
-    answered = native_answers(kit, operations, lambda: kit.make(VALUES))
-    assert operations.keys() - answered.keys() == LACKING.get(kit.name, set())
-
-
-@pytest.mark.among(lambda kit: kit.has_sparse)
-def test_every_sparse_operation_runs_on_a_native_tensor_of_some_layout(kit):
-    operations, answered = kit.sparse_operations(), set()
-    for layout in ("coo", "csr"):
-        answered |= native_answers(kit, operations, lambda: kit.make_sparse(MATRIX, layout)).keys()  # noqa: B023
-    assert answered == operations.keys()
 
 
 @pytest.mark.needs("paddle")

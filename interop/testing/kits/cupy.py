@@ -1,4 +1,3 @@
-from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from operator import methodcaller
 from typing import Any
@@ -7,9 +6,9 @@ import cupy
 import numpy as np
 
 from interop.backend import split_device
-from interop.testing.kit import Kit
+from interop.testing.kit import Kit, Views
 from interop.testing.operations import Operations
-from interop.testing.samples import SLOW_CYCLES, Array, csr_indices, strided_views
+from interop.testing.samples import SLOW_CYCLES, Array, Shape, csr_indices, strided_views
 
 _SPIN = """extern "C" __global__ void spin(long long cycles) {
     for (long long start = clock64(); clock64() - start < cycles;) {}
@@ -25,10 +24,9 @@ class NativeKit(Kit):
         with _on(device):
             return cupy.array(values, order="C")
 
-    def views(self, values: Array, device: str = "cuda:0") -> Iterator[tuple[str, Any, Array]]:
+    def views(self, values: Array, device: str = "cuda:0") -> Views:
         x = self.make(values, device)
-        for name, index in (*strided_views(), ("reversed", np.s_[::-1])):
-            yield name, x[index], values[index]
+        yield from strided_views(x, values, "reversed")
         yield "permuted", x.transpose(2, 0, 1), values.transpose(2, 0, 1)
 
     def read(self, x: Any) -> Array:
@@ -71,7 +69,7 @@ class NativeKit(Kit):
             stream: AbstractContextManager[Any] = cupy.cuda.Stream(non_blocking=True)
         return stream
 
-    def read_sparse(self, x: Any) -> tuple[str, Array, Array, tuple[int, ...]]:
+    def read_sparse(self, x: Any) -> tuple[str, Array, Array, Shape]:
         if x.format == "coo":
             return "coo", np.stack([x.row.get(), x.col.get()]), x.data.get(), x.shape
         return "csr", csr_indices(x.indptr.get(), x.indices.get()), x.data.get(), x.shape

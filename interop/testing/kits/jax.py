@@ -1,5 +1,4 @@
-import pickle
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import cache, partial
 from operator import methodcaller
 from typing import Any
@@ -10,13 +9,12 @@ import numpy as np
 from jax.experimental import sparse
 
 from interop.backend import split_device
-from interop.testing.kit import Function, Kit, Mode
-from interop.testing.operations import Operations, ends, for_float32, like
-from interop.testing.samples import Array, aligned, csr_indices, row_pointers, rows_in_order, send
+from interop.testing.kit import Forms, Function, Kit, Mode
+from interop.testing.operations import Operations, ends, for_float32, like, pickled
+from interop.testing.samples import Array, Shape, aligned, csr_indices, csr_parts, send
 
-_jit = partial(
-    jax.jit, compiler_options={"xla_backend_optimization_level": 0}
-)  # which compiles twice as fast
+# This compiles twice as fast.
+_jit = partial(jax.jit, compiler_options={"xla_backend_optimization_level": 0})
 
 
 @partial(_jit, static_argnums=1)
@@ -27,6 +25,7 @@ def _behind_products(x: Any, side: int) -> Any:
 
 
 class NativeKit(Kit):
+    _has_higher_derivatives = True
     pads_with_large_indices = True
 
     def make(self, values: Array, device: str = "cpu") -> Any:
@@ -49,22 +48,16 @@ class NativeKit(Kit):
     def operate(self, x: Any) -> Array:
         return self.read(jnp.copy(x))
 
-    def overwrite(self, x: Any) -> bool:
-        return False
-
     def _late(self, x: Any) -> Any:
         return _behind_products(x, 16 if self.device(x).startswith("cpu") else self._slow_side)
 
-    def sparse_forms(
-        self, indices: Array, values: Array, shape: tuple[int, ...]
-    ) -> Iterator[tuple[str, Any]]:
+    def sparse_forms(self, indices: Array, values: Array, shape: Shape) -> Forms:
         options = {"shape": shape, "indices_sorted": True, "unique_indices": True}
         yield "coo", sparse.BCOO((self.make(values), self.make(indices.T)), **options)
-        if rows_in_order(indices, shape):
-            parts = values, indices[1], row_pointers(indices[0], shape[0])
-            yield "csr", sparse.BCSR(tuple(map(self.make, parts)), **options)
+        if parts := csr_parts(indices, values, shape):
+            yield "csr", sparse.BCSR(tuple(map(self.make, parts[::-1])), **options)
 
-    def other_sparse_forms(self, dense: Array) -> Iterator[tuple[str, Any]]:
+    def other_sparse_forms(self, dense: Array) -> Forms:
         room = dense.size + 3
         for batch in range(dense.ndim):
             for trailing in range(dense.ndim - batch):
@@ -76,7 +69,7 @@ class NativeKit(Kit):
             for kind in (sparse.COO, sparse.CSR, sparse.CSC):
                 yield kind.__name__, kind.fromdense(dense, nse=room)
 
-    def read_sparse(self, x: Any) -> tuple[str, Array, Array, tuple[int, ...]]:
+    def read_sparse(self, x: Any) -> tuple[str, Array, Array, Shape]:
         if isinstance(x, sparse.BCOO):
             return "coo", self.read(x.indices).T, self.read(x.data), x.shape
         return "csr", csr_indices(self.read(x.indptr), self.read(x.indices)), self.read(x.data), x.shape
@@ -155,14 +148,11 @@ class NativeKit(Kit):
     def _add_devices(self) -> None:
         jax.config.update("jax_num_cpu_devices", 2)
 
-    _has_higher_derivatives = True
-    _can_shard = True
-
-    def _shard(self, values: Array, dimension: int | None) -> Any:
+    def make_sharded(self, values: Array, dimension: int | None) -> Any:
         axes = jax.P() if dimension is None else jax.P(*[None] * dimension, "x")
         return jax.device_put(values, jax.NamedSharding(jax.sharding.Mesh(jax.devices("cpu"), "x"), axes))
 
-    def _shards(self, x: Any) -> list[Any]:
+    def local_shards(self, x: Any) -> list[Any]:
         return [shard.data for shard in x.addressable_shards]
 
     def make_sparse(self, dense: Array, layout: str, device: str = "cpu") -> Any:
@@ -184,7 +174,7 @@ class NativeKit(Kit):
             "transposing": for_float32(lambda x: x.T.todense()),
             "sum": for_float32(lambda x: x.sum(0).todense()),
             "its compiler": _compiled_products,
-            "pickling": lambda x: self.read_sparse(pickle.loads(pickle.dumps(x)))[2].sum(),
+            "pickling": lambda x: self.read_sparse(pickled(x))[2].sum(),
         }
 
     def clean_ups(self) -> Operations:
@@ -194,12 +184,8 @@ class NativeKit(Kit):
 def _many_operations(x: Any) -> tuple[Any, ...]:
     picked = x[..., np.array(ends(x, -1))].at[0].set(1)
     joined = jnp.concatenate([x.reshape(-1), picked.reshape(-1)])
-    return (
-        joined.astype(jnp.float32),
-        x.sum(0),
-        jnp.where(x == x[0], x, x[-1]),
-        x @ x.mT if x.ndim > 1 else x @ x,
-    )
+    product = x @ x.mT if x.ndim > 1 else x @ x
+    return joined.astype(jnp.float32), x.sum(0), jnp.where(x == x[0], x, x[-1]), product
 
 
 _donating = _jit(lambda x: x - 1, donate_argnums=0)

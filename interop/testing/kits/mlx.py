@@ -1,11 +1,10 @@
-from collections.abc import Iterator
 from typing import Any
 
 import mlx.core as mx
 import numpy as np
 
-from interop.testing.kit import Kit
-from interop.testing.operations import Operations, for_float32
+from interop.testing.kit import Kit, Views
+from interop.testing.operations import Operations, for_float32, without
 from interop.testing.samples import Array, strided_views
 
 
@@ -15,10 +14,9 @@ class NativeKit(Kit):
             return mx.array(values.view(np.uint16)).view(mx.bfloat16)
         return mx.array(values, dtype=mx.float64 if values.dtype == np.float64 else None)
 
-    def views(self, values: Array, device: str = "cpu") -> Iterator[tuple[str, Any, Array]]:
+    def views(self, values: Array, device: str = "cpu") -> Views:
         x = self.make(values)
-        for name, index in (*strided_views(), ("reversed", np.s_[::-1])):
-            yield name, x[index], values[index]
+        yield from strided_views(x, values, "reversed")
         yield "permuted", x.transpose(2, 0, 1), values.transpose(2, 0, 1)
 
     def _view(self, x: Any) -> Array:
@@ -31,7 +29,7 @@ class NativeKit(Kit):
         return self.read(mx.stack([x, x])[1])
 
     def operations(self) -> Operations:
-        return super().operations() | {
+        return without(super().operations(), "item at a position", "a mask index") | {
             "concatenation": lambda x: mx.concatenate([x, x], -1),
             "a cast": lambda x: x.astype(mx.float32),
             "its autograd": for_float32(mx.grad(lambda x: (x * x).sum())),

@@ -1,22 +1,12 @@
 import importlib.util
-import pickle
-from collections.abc import Iterator
 from operator import methodcaller
 from typing import Any
 
 import numpy as np
 
-from interop.testing.kit import Kit
-from interop.testing.operations import Operations
-from interop.testing.samples import (
-    Array,
-    aligned,
-    csr_indices,
-    row_pointers,
-    rows_in_order,
-    send,
-    strided_views,
-)
+from interop.testing.kit import Forms, Kit, Views
+from interop.testing.operations import Operations, pickled
+from interop.testing.samples import Array, Shape, aligned, csr_indices, csr_parts, send, strided_views
 
 
 class NativeKit(Kit):
@@ -27,10 +17,9 @@ class NativeKit(Kit):
     def make(self, values: Array, device: str = "cpu") -> Any:
         return aligned(values)
 
-    def views(self, values: Array, device: str = "cpu") -> Iterator[tuple[str, Any, Array]]:
+    def views(self, values: Array, device: str = "cpu") -> Views:
         x = aligned(values)
-        for name, index in (*strided_views(), ("reversed", np.s_[::-1]), ("mirrored", np.s_[..., ::-1])):
-            yield name, x[index], values[index]
+        yield from strided_views(x, values, "reversed", "mirrored")
         yield "permuted", x.transpose(2, 0, 1), values.transpose(2, 0, 1)
         yield "broadcast", np.broadcast_to(x[:1], x.shape), np.broadcast_to(values[:1], x.shape)
         yield "unaligned", aligned(values, 1), values
@@ -47,21 +36,19 @@ class NativeKit(Kit):
     def is_tensor(self, x: Any) -> bool:
         return type(x) is np.ndarray
 
-    def sparse_forms(
-        self, indices: Array, values: Array, shape: tuple[int, ...]
-    ) -> Iterator[tuple[str, Any]]:
+    def sparse_forms(self, indices: Array, values: Array, shape: Shape) -> Forms:
         import scipy.sparse
 
         coo = scipy.sparse.coo_array(shape, dtype=values.dtype)
         coo.coords, coo.data = tuple(map(aligned, indices)), aligned(values)
         yield "coo", coo
-        if rows_in_order(indices, shape):
+        if parts := csr_parts(indices, values, shape):
             csr = scipy.sparse.csr_array(shape, dtype=values.dtype)
-            csr.indptr, csr.indices = aligned(row_pointers(indices[0], shape[0])), aligned(indices[1])
-            csr.data, csr.has_canonical_format = aligned(values), True
+            csr.indptr, csr.indices, csr.data = map(aligned, parts)
+            csr.has_canonical_format = True
             yield "csr", csr
 
-    def other_sparse_forms(self, dense: Array) -> Iterator[tuple[str, Any]]:
+    def other_sparse_forms(self, dense: Array) -> Forms:
         import scipy.sparse
 
         if dense.ndim == 2:
@@ -75,7 +62,7 @@ class NativeKit(Kit):
         else:
             yield "n-d coo", scipy.sparse.coo_array(dense)
 
-    def read_sparse(self, x: Any) -> tuple[str, Array, Array, tuple[int, ...]]:
+    def read_sparse(self, x: Any) -> tuple[str, Array, Array, Shape]:
         assert type(x).__name__ in ("coo_array", "csr_array")
         indices = np.stack(x.coords) if x.format == "coo" else csr_indices(x.indptr, x.indices)
         return x.format, indices, x.data.copy(), x.shape
@@ -130,7 +117,7 @@ class NativeKit(Kit):
             "max": lambda x: x.max(),
             "stacking": lambda x: scipy.sparse.vstack([x, x]).toarray(),
             "other formats": lambda x: tuple(x.asformat(name).toarray() for name in ("csc", "lil", "bsr")),
-            "pickling": lambda x: pickle.loads(pickle.dumps(x)).toarray(),
+            "pickling": lambda x: pickled(x).toarray(),
         }
 
     def clean_ups(self) -> Operations:

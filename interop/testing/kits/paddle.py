@@ -1,46 +1,53 @@
 import ctypes
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import paddle
 
-from interop.testing.kit import Function, Kit, Mode
+from interop.testing.kit import Forms, Function, Kit, Mode, Views
 from interop.testing.operations import Operations, for_float32, like, positions
-from interop.testing.samples import Array, csr_indices, row_pointers, rows_in_order, send, strided_views
+from interop.testing.samples import Array, Shape, csr_indices, csr_parts, send, strided_views
 
 _eager = paddle.base.core.eager
+_FEW_KERNELS = ("uint16", "uint32", "uint64", "float8")  # Paddle can neither slice nor fill these
 
 
 class NativeKit(Kit):
+    _has_higher_derivatives = True
+    _has_complex_higher_derivatives = False  # its own second derivative of a product lacks a conjugate
+
     def make(self, values: Array, device: str = "cpu") -> Any:
         name, place = values.dtype.name, device.replace("cuda", "gpu")
-        if name.startswith(("uint16", "uint32", "uint64", "float8", "bfloat")):
+        if name.startswith((*_FEW_KERNELS, "bfloat")):
             raw = np.array(values, order="C").view(f"i{values.itemsize}")
             return paddle.to_tensor(raw, place=place).view(getattr(paddle, name))
         return paddle.to_tensor(np.array(values, order="C"), place=place)
 
-    def views(self, values: Array, device: str = "cpu") -> Iterator[tuple[str, Any, Array]]:
+    def views(self, values: Array, device: str = "cpu") -> Views:
         x = self.make(values, device)
-        if values.dtype.name.startswith(("uint16", "uint32", "uint64", "float8")):
-            return  # Paddle cannot slice these
-        for name, index in (*strided_views(), ("mirrored", np.s_[..., ::-1])):
-            yield name, x[index], values[index]
+        if values.dtype.name.startswith(_FEW_KERNELS):
+            return
+        yield from strided_views(x, values, "mirrored")
         yield "permuted", x.transpose([2, 0, 1]), values.transpose(2, 0, 1)
         if x.is_floating_point():
             yield "parameter", paddle.base.framework.EagerParamBase.from_tensor(x), values
 
-    def read(self, x: Any) -> Array:
+    def _view(self, x: Any) -> Array:
         """From raw memory, since Tensor.numpy mislabels some dtypes."""
-        x, dtype = x if x.place.is_cpu_place() else x.cpu(), np.dtype(x.dtype.name.lower())
+        dtype = np.dtype(x.dtype.name.lower())
         shape, strides = tuple(x.shape), [stride * dtype.itemsize for stride in x.strides]
         if 0 in shape:
             return np.empty(shape, dtype)
         first = np.frombuffer(
             (ctypes.c_char * dtype.itemsize).from_address(x.data_ptr()), f"V{dtype.itemsize}"
         )
-        return np.asarray(np.lib.stride_tricks.as_strided(first, shape, strides).copy().view(dtype))
+        return np.asarray(np.lib.stride_tricks.as_strided(first, shape, strides).view(dtype))
+
+    def read(self, x: Any) -> Array:
+        on_host = x if x.place.is_cpu_place() else x.cpu()
+        return self._view(on_host).copy()
 
     def address(self, x: Any) -> int:
         return int(x.data_ptr())
@@ -64,18 +71,18 @@ class NativeKit(Kit):
         return self.read(x.clone())
 
     def overwrite(self, x: Any) -> bool:
-        x.detach().zero_()
+        if x.place.is_cpu_place() and x.dtype.name.lower().startswith(_FEW_KERNELS):
+            self._view(x)[...] = 0
+        else:
+            x.detach().zero_()
         return True
 
-    def sparse_forms(
-        self, indices: Array, values: Array, shape: tuple[int, ...]
-    ) -> Iterator[tuple[str, Any]]:
+    def sparse_forms(self, indices: Array, values: Array, shape: Shape) -> Forms:
         yield "coo", _eager.sparse_coo_tensor(self.make(indices), self.make(values), list(shape), True)
-        if rows_in_order(indices, shape):
-            parts = map(self.make, (row_pointers(indices[0], shape[0]), indices[1], values))
-            yield "csr", _eager.sparse_csr_tensor(*parts, list(shape), True)
+        if parts := csr_parts(indices, values, shape):
+            yield "csr", _eager.sparse_csr_tensor(*map(self.make, parts), list(shape), True)
 
-    def other_sparse_forms(self, dense: Array) -> Iterator[tuple[str, Any]]:
+    def other_sparse_forms(self, dense: Array) -> Forms:
         for sparse_dims in range(1, dense.ndim + 1):
             yield f"coo with {sparse_dims} sparse dimensions", self.make(dense).to_sparse_coo(sparse_dims)
         if dense.ndim in (2, 3):
@@ -83,15 +90,11 @@ class NativeKit(Kit):
         if dense.ndim == 2:
             yield "transposed", paddle.sparse.transpose(self.make(dense.T).to_sparse_coo(2), [1, 0])
 
-    def read_sparse(self, x: Any) -> tuple[str, Array, Array, tuple[int, ...]]:
+    def read_sparse(self, x: Any) -> tuple[str, Array, Array, Shape]:
         if x.is_sparse_coo():
             return "coo", self.read(x.indices()), self.read(x.values()), tuple(x.shape)
-        return (
-            "csr",
-            csr_indices(self.read(x.crows()), self.read(x.cols())),
-            self.read(x.values()),
-            tuple(x.shape),
-        )
+        indices = csr_indices(self.read(x.crows()), self.read(x.cols()))
+        return "csr", indices, self.read(x.values()), tuple(x.shape)
 
     def sparse_values(self, x: Any) -> Any:
         return x.values()
@@ -174,16 +177,12 @@ class NativeKit(Kit):
             "a full graph": compiled(True),
         }
 
-    _has_higher_derivatives = True
-    _has_complex_higher_derivatives = False  # its own second derivative of a product lacks a conjugate
-    _can_shard = True
-
-    def _shard(self, values: Array, dimension: int | None) -> Any:
+    def make_sharded(self, values: Array, dimension: int | None) -> Any:
         dist = paddle.distributed
         placement = dist.Replicate() if dimension is None else dist.Shard(dimension)
         return dist.shard_tensor(self.make(values), dist.ProcessMesh([0], dim_names=["x"]), [placement])
 
-    def _shards(self, x: Any) -> list[Any]:
+    def local_shards(self, x: Any) -> list[Any]:
         return [x._local_value()]
 
     def make_sparse(self, dense: Array, layout: str, device: str = "cpu") -> Any:

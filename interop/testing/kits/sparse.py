@@ -1,38 +1,30 @@
-import pickle
-from collections.abc import Iterator
 from itertools import combinations
 from typing import Any
 
 import numpy as np
 import sparse
 
-from interop.testing.kit import Kit
-from interop.testing.operations import Operations, for_float32
-from interop.testing.samples import Array, aligned, csr_indices, row_pointers, rows_in_order
+from interop.testing.kit import Forms, Kit
+from interop.testing.operations import Operations, for_float32, pickled
+from interop.testing.samples import Array, Shape, aligned, csr_indices, csr_parts
 
 
 class NativeKit(Kit):
-    def sparse_forms(
-        self, indices: Array, values: Array, shape: tuple[int, ...]
-    ) -> Iterator[tuple[str, Any]]:
+    def sparse_forms(self, indices: Array, values: Array, shape: Shape) -> Forms:
         yield "coo", sparse.COO(aligned(indices), aligned(values), shape, has_duplicates=False, sorted=True)
-        if rows_in_order(indices, shape):
-            nothing = np.zeros(0, np.intp)
-            x = sparse.GCXS(
-                (values[:0], nothing, np.zeros(shape[0] + 1, np.intp)), shape, compressed_axes=(0,)
-            )
-            x.data, x.indices, x.indptr = map(
-                aligned, (values, indices[1], row_pointers(indices[0], shape[0]))
-            )
+        if parts := csr_parts(indices, values, shape):
+            nothing = values[:0], np.zeros(0, np.intp), np.zeros(shape[0] + 1, np.intp)
+            x = sparse.GCXS(nothing, shape, compressed_axes=(0,))
+            x.indptr, x.indices, x.data = map(aligned, parts)
             yield "csr", x
 
-    def other_sparse_forms(self, dense: Array) -> Iterator[tuple[str, Any]]:
+    def other_sparse_forms(self, dense: Array) -> Forms:
         yield "DOK", sparse.DOK.from_numpy(dense)
         for count in range(dense.ndim > 1, dense.ndim):
             for axes in combinations(range(dense.ndim), count):
                 yield f"GCXS {axes}", sparse.GCXS.from_numpy(dense, compressed_axes=axes or None)
 
-    def read_sparse(self, x: Any) -> tuple[str, Array, Array, tuple[int, ...]]:
+    def read_sparse(self, x: Any) -> tuple[str, Array, Array, Shape]:
         if isinstance(x, sparse.COO):
             return "coo", x.coords.copy(), x.data.copy(), x.shape
         return "csr", csr_indices(x.indptr, x.indices), x.data.copy(), x.shape
@@ -55,5 +47,5 @@ class NativeKit(Kit):
             "a row": for_float32(lambda x: x[3].todense()),
             "transposing": for_float32(lambda x: x.T.todense()),
             "concatenation": for_float32(lambda x: sparse.concatenate([x, x]).todense()),
-            "pickling": lambda x: pickle.loads(pickle.dumps(x)).todense(),
+            "pickling": lambda x: pickled(x).todense(),
         }

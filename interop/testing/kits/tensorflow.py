@@ -1,13 +1,12 @@
-import pickle
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from interop.testing.kit import Function, Kit, Mode
-from interop.testing.operations import Operations, ends, for_float32, like
-from interop.testing.samples import Array, capsule_address, send
+from interop.testing.kit import Forms, Function, Kit, Mode, Views
+from interop.testing.operations import Operations, ends, for_float32, like, pickled, without
+from interop.testing.samples import Array, Shape, capsule_address, send
 
 
 def _visible_gpus() -> list[str]:
@@ -16,11 +15,13 @@ def _visible_gpus() -> list[str]:
 
 
 class NativeKit(Kit):
+    _has_higher_derivatives = True
+
     def make(self, values: Array, device: str = "cpu") -> Any:
         with tf.device(f"gpu:{_visible_gpus().index(device)}" if device.startswith("cuda") else device):
             return tf.identity(tf.constant(np.array(values, order="C")))
 
-    def views(self, values: Array, device: str = "cpu") -> Iterator[tuple[str, Any, Array]]:
+    def views(self, values: Array, device: str = "cpu") -> Views:
         x = self.make(values, device)
         if not values.dtype.name.startswith("float8"):
             yield "offset", x[1:], values[1:]
@@ -52,9 +53,6 @@ class NativeKit(Kit):
             tf.math.abs(x)  # an Eigen kernel, which aborts on unaligned memory
         return self.read(tf.raw_ops.DeepCopy(x=x))
 
-    def overwrite(self, x: Any) -> bool:
-        return False
-
     def _late(self, x: Any) -> Any:
         if self.device(x).startswith("cpu"):
             return super()._late(x)
@@ -64,12 +62,10 @@ class NativeKit(Kit):
                 matrix = tf.matmul(matrix, matrix)
             return tf.raw_ops.Snapshot(input=x)
 
-    def sparse_forms(
-        self, indices: Array, values: Array, shape: tuple[int, ...]
-    ) -> Iterator[tuple[str, Any]]:
-        yield "coo", tf.SparseTensor(self.make(indices.T), self.make(values), shape)
+    def sparse_forms(self, indices: Array, values: Array, shape: Shape) -> Forms:
+        yield "coo", tf.SparseTensor(self.make(indices.T.astype(np.int64)), self.make(values), shape)
 
-    def other_sparse_forms(self, dense: Array) -> Iterator[tuple[str, Any]]:
+    def other_sparse_forms(self, dense: Array) -> Forms:
         rows = np.arange(len(dense), dtype=np.int32)[::-1]
         yield "2-d indices", tf.IndexedSlices(*map(tf.constant, (dense[rows][None], rows[None], dense.shape)))
         yield "from_dense", tf.sparse.from_dense(dense)
@@ -77,7 +73,7 @@ class NativeKit(Kit):
         halves = np.concatenate([dense[rows] * 2, -dense[rows]])
         yield "IndexedSlices", tf.IndexedSlices(*map(tf.constant, (halves, np.tile(rows, 2), dense.shape)))
 
-    def read_sparse(self, x: Any) -> tuple[str, Array, Array, tuple[int, ...]]:
+    def read_sparse(self, x: Any) -> tuple[str, Array, Array, Shape]:
         return "coo", self.read(x.indices).T, self.read(x.values), tuple(x.dense_shape.numpy().tolist())
 
     def sparse_values(self, x: Any) -> Any:
@@ -96,19 +92,8 @@ class NativeKit(Kit):
         return outputs, tape.gradient(outputs, list(inputs), list(seeds))
 
     def operations(self) -> Operations:
-        common = super().operations()
-        return {
-            name: common[name]
-            for name in (
-                "an integer index",
-                "a slice",
-                "a mask index",
-                "arithmetic",
-                "matmul",
-                "pickling",
-                "deep copy",
-            )
-        } | {
+        indexing = ("a list index on the first axis", "a list index on the last axis", "a tensor index")
+        return without(super().operations(), *indexing, "item at a position", "tolist") | {
             "gather": lambda x: tf.gather(x, ends(x, -1), axis=-1),
             "item": lambda x: x[(-1,) * len(x.shape)].numpy(),
             "reshape": lambda x: tf.reshape(x, [-1]),
@@ -161,23 +146,19 @@ class NativeKit(Kit):
         (cpu,) = tf.config.list_physical_devices("CPU")
         tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
 
-    _has_higher_derivatives = True
-    _can_shard = True
-
-    def _shard(self, values: Array, dimension: int | None) -> Any:
+    def make_sharded(self, values: Array, dimension: int | None) -> Any:
         dtensor = tf.experimental.dtensor
         mesh = dtensor.create_mesh([("x", 2)], devices=["CPU:0", "CPU:1"])
         parts = [values] * 2 if dimension is None else np.split(values, 2, dimension)
         specs = ["x" if axis == dimension else dtensor.UNSHARDED for axis in range(values.ndim)]
         return dtensor.pack(list(map(self.make, parts, ("cpu", "cpu:1"))), dtensor.Layout(specs, mesh))
 
-    def _shards(self, x: Any) -> list[Any]:
+    def local_shards(self, x: Any) -> list[Any]:
         return list(tf.experimental.dtensor.unpack(x))
 
     def make_sparse(self, dense: Array, layout: str, device: str = "cpu") -> Any:
-        x = tf.sparse.from_dense(self.make(dense))
-        parts = (self.make(part.numpy(), device) for part in (x.indices, x.values))
-        return tf.SparseTensor(*parts, x.dense_shape)
+        parts = (self.make(part, device) for part in (np.argwhere(dense), dense[dense != 0]))
+        return tf.SparseTensor(*parts, dense.shape)
 
     def sparse_operations(self) -> Operations:
         dense = tf.sparse.to_dense
@@ -188,7 +169,7 @@ class NativeKit(Kit):
             "a slice": lambda x: dense(tf.sparse.slice(x, [1, 0], [3, 5])),
             "sum": lambda x: tf.sparse.reduce_sum(x, 0),
             "its compiler": for_float32(_traced_densify),
-            "pickling": lambda x: dense(pickle.loads(pickle.dumps(x))),
+            "pickling": lambda x: dense(pickled(x)),
         }
 
     def clean_ups(self) -> Operations:

@@ -3,30 +3,24 @@ import io
 import os
 import sys
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
 import torch
 
-from interop.testing.kit import Function, Kit, Mode
-from interop.testing.operations import Operations, for_float32, like
-from interop.testing.samples import (
-    SLOW_CYCLES,
-    Array,
-    csr_indices,
-    row_pointers,
-    rows_in_order,
-    send,
-    strided_views,
-)
+from interop.testing.kit import Forms, Function, Kit, Mode, Views
+from interop.testing.operations import Operations, for_float32, like, without
+from interop.testing.samples import SLOW_CYCLES, Array, Shape, csr_indices, csr_parts, send, strided_views
 
 with warnings.catch_warnings(action="ignore"):  # torch's once-only notices about sparse tensors
     torch.zeros(1, 1).to_sparse_csr()
 
 
 class NativeKit(Kit):
+    _has_higher_derivatives = True
+
     def make(self, values: Array, device: str = "cpu") -> Any:
         result = torch.empty(values.shape, dtype=getattr(torch, values.dtype.name), device=device)
         if values.size:
@@ -34,10 +28,9 @@ class NativeKit(Kit):
             result.view(-1).view(torch.uint8).copy_(raw)
         return result
 
-    def views(self, values: Array, device: str = "cpu") -> Iterator[tuple[str, Any, Array]]:
+    def views(self, values: Array, device: str = "cpu") -> Views:
         x = self.make(values, device)
-        for name, index in strided_views():
-            yield name, x[index], values[index]
+        yield from strided_views(x, values)
         yield "permuted", x.permute(2, 0, 1), values.transpose(2, 0, 1)
         yield "broadcast", x[:1].expand(x.shape), np.broadcast_to(values[:1], values.shape)
         yield "parameter", torch.nn.Parameter(x, requires_grad=x.is_floating_point()), values
@@ -74,31 +67,24 @@ class NativeKit(Kit):
     def _side_stream(self, device: str) -> AbstractContextManager[Any]:
         return nullcontext() if device == "cpu" else torch.cuda.stream(torch.cuda.Stream(device))
 
-    def sparse_forms(
-        self, indices: Array, values: Array, shape: tuple[int, ...]
-    ) -> Iterator[tuple[str, Any]]:
+    def sparse_forms(self, indices: Array, values: Array, shape: Shape) -> Forms:
         options = {"size": shape, "check_invariants": False}
-        yield (
-            "coo",
-            torch.sparse_coo_tensor(self.make(indices), self.make(values), is_coalesced=True, **options),
-        )
-        if rows_in_order(indices, shape):
-            parts = map(self.make, (row_pointers(indices[0], shape[0]), indices[1], values))
-            yield "csr", torch.sparse_csr_tensor(*parts, **options)
+        coo = torch.sparse_coo_tensor(self.make(indices), self.make(values), is_coalesced=True, **options)
+        yield "coo", coo
+        if parts := csr_parts(indices, values, shape):
+            yield "csr", torch.sparse_csr_tensor(*map(self.make, parts), **options)
 
-    def other_sparse_forms(self, dense: Array) -> Iterator[tuple[str, Any]]:
+    def other_sparse_forms(self, dense: Array) -> Forms:
         x = self.make(dense)
         for sparse_dims in range(1, dense.ndim + 1):
             yield f"coo with {sparse_dims} sparse dimensions", x.to_sparse(sparse_dims)
         for dense_dims in range(dense.ndim - 1):
             for layout in (torch.sparse_csr, torch.sparse_csc, torch.sparse_bsr, torch.sparse_bsc):
                 block = (2, 2) if layout in (torch.sparse_bsr, torch.sparse_bsc) else None
-                yield (
-                    f"{layout}, {dense_dims} dense",
-                    x.to_sparse(layout=layout, blocksize=block, dense_dim=dense_dims),
-                )
+                form = x.to_sparse(layout=layout, blocksize=block, dense_dim=dense_dims)
+                yield f"{layout}, {dense_dims} dense", form
 
-    def read_sparse(self, x: Any) -> tuple[str, Array, Array, tuple[int, ...]]:
+    def read_sparse(self, x: Any) -> tuple[str, Array, Array, Shape]:
         if x.layout is torch.sparse_coo:
             assert x._indices().is_contiguous()
             return "coo", self.read(x._indices()), self.read(x._values()), tuple(x.shape)
@@ -124,7 +110,7 @@ class NativeKit(Kit):
         return [y if nested else y.detach() for y in outputs], gradients
 
     def operations(self) -> Operations:
-        common = super().operations()
+        common = without(super().operations(), "item at a position")
         return common | {
             # torch has no batched product of 8-bit floats, which its own views need too.
             "matmul": lambda x: common["matmul"](x[-1] if "float8" in str(x.dtype) else x),
@@ -199,10 +185,11 @@ class NativeKit(Kit):
             modes["tracing"] = inside(lambda fn: torch.jit.trace(fn, torch.tensor(1.0), check_trace=False))
         return modes
 
-    _has_higher_derivatives = True
-    _can_shard = sys.platform == "linux"  # where gloo can be kept to the loopback interface by one name
+    @property
+    def has_shards(self) -> bool:
+        return sys.platform == "linux"  # where gloo can be kept to the loopback interface by one name
 
-    def _shard(self, values: Array, dimension: int | None) -> Any:
+    def make_sharded(self, values: Array, dimension: int | None) -> Any:
         from torch.distributed import tensor
 
         if not torch.distributed.is_initialized():
@@ -213,7 +200,7 @@ class NativeKit(Kit):
         placement = tensor.Replicate() if dimension is None else tensor.Shard(dimension)
         return tensor.distribute_tensor(self.make(values), tensor.init_device_mesh("cpu", (1,)), [placement])
 
-    def _shards(self, x: Any) -> list[Any]:
+    def local_shards(self, x: Any) -> list[Any]:
         return [x.to_local()]
 
     def make_sparse(self, dense: Array, layout: str, device: str = "cpu") -> Any:

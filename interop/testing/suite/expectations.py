@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pytest
 
+from interop.backend import SparseCapabilities
 from interop.testing.kit import Kit
 from interop.testing.samples import DTYPES, Array
 
@@ -23,12 +24,35 @@ def dense_pair(source: Kit, target: Kit) -> bool:
     return dense(source, target) and source is not target
 
 
+def makes_sparse(source: Kit, *targets: Kit) -> bool:
+    return all(kit.has_sparse for kit in (source, *targets)) and source.has_device("cpu")
+
+
+def only(*names: str) -> pytest.MarkDecorator:
+    return among(lambda *kits: tuple(kit.name for kit in kits) == names)
+
+
 def differentiates(*kits: Kit) -> bool:
     return all(kit.backend.gradients() is not None for kit in kits)
 
 
 def common_dtypes(*kits: Kit) -> list[str]:
     return [dtype for dtype in DTYPES if all(kit.holds(dtype) for kit in kits)]
+
+
+def sparse_capabilities(kit: Kit) -> SparseCapabilities:
+    assert kit.capabilities.sparse
+    return kit.capabilities.sparse
+
+
+def sparse_dtypes(*kits: Kit) -> list[str]:
+    return [name for name in common_dtypes(*kits) if all(name in sparse_capabilities(k).dtypes for k in kits)]
+
+
+def layouts(kit: Kit) -> tuple[str, ...]:
+    return (
+        ("coo", "csr") if kit.capabilities.sparse and kit.capabilities.sparse.csr_index_dtypes else ("coo",)
+    )
 
 
 def result_device(target: Kit, device: str) -> str:

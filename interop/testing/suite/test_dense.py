@@ -20,6 +20,7 @@ from interop.testing.suite.expectations import (
     result_device,
     should_share,
 )
+from interop.testing.suite.steps import each_view
 
 # One dtype of each width, and those that take a route of their own somewhere.
 LAYOUT_DTYPES = ("bool", "uint16", "bfloat16", "float8_e5m2", "float32", "int64", "complex64", "complex128")
@@ -67,12 +68,9 @@ def test_scalars_and_empty_tensors(source: Kit, target: Kit, device: str) -> Non
 
 @among(dense_pair)
 def test_every_layout(source: Kit, target: Kit, device: str) -> None:
-    for dtype in set(common_dtypes(source, target)) & {"float32", *LAYOUT_DTYPES}:
+    for dtype in set(common_dtypes(source, target)) & set(LAYOUT_DTYPES):
         values = random_bits(dtype, (3, 4, 6)) if "int" in dtype else counting(dtype, (3, 4, 6))
-        for name, view, expected in [
-            ("contiguous", source.make(values, device), values),
-            *source.views(values, device),
-        ]:
+        for name, view, expected in each_view(source, values, device):
             check(view, expected, source, target, device, name)
 
 
@@ -80,10 +78,7 @@ def test_every_layout(source: Kit, target: Kit, device: str) -> None:
 def test_a_second_import_of_a_live_address(source: Kit, target: Kit, device: str) -> None:
     for dtype in common_dtypes(source, target):
         values = counting(dtype, (3, 4, 6))
-        for name, view, expected in [
-            ("contiguous", source.make(values, device), values),
-            *source.views(values, device),
-        ]:
+        for name, view, expected in each_view(source, values, device):
             if name in ("contiguous", "stepped", "permuted"):
                 first, second = interop.to(view, target.name), interop.to(view, target.name)
                 assert_same(target.read(second), expected, f"{name} {dtype}")
@@ -130,9 +125,13 @@ def test_a_cast_gives_numpys_values(source: Kit, target: Kit, device: str) -> No
             assert_same(target.read(interop.to(x, target.name, dtype=dtype)), expected, dtype)
 
 
-@among(lambda source, target: dense_pair(source, target) and not target.holds("int64"))
+def narrowed(source: Kit, target: Kit) -> frozenset[str]:
+    return target.capabilities.narrowed_dtypes.intersection(common_dtypes(source)) - {*common_dtypes(target)}
+
+
+@among(lambda source, target: dense_pair(source, target) and bool(narrowed(source, target)))
 def test_narrowing_never_changes_an_integer(source: Kit, target: Kit, device: str) -> None:
-    for wide in set(common_dtypes(source)) & target.capabilities.narrowed_dtypes:
+    for wide in narrowed(source, target):
         narrow = {"complex128": "complex64"}.get(wide, wide.replace("64", "32"))
         with warnings.catch_warnings(record=True, action="always") as caught:
             result = interop.to(source.make(counting(wide, (5,)), device), target.name)

@@ -12,10 +12,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 import interop
 from interop.testing.kit import Kit
 from interop.testing.samples import Array
-from interop.testing.suite.expectations import among, differentiates
+from interop.testing.suite.expectations import among, common_dtypes, differentiates
 
 _NO_HIGHER = "does not support second derivatives"
 every_pair = among(differentiates)
+with_complex = among(lambda *kits: "complex64" in common_dtypes(*kits))
 foreign_pairs = among(lambda source, target: source is not target and differentiates(source, target))
 
 
@@ -64,7 +65,8 @@ def test_real_gradients_by_hand(source: Kit, target: Kit) -> None:
     assert_array_equal(dw, real(101, 240), strict=True)
 
 
-@among(lambda *kits: differentiates(*kits) and all(kit.holds("complex64") for kit in kits))
+@every_pair
+@with_complex
 def test_complex_gradients_by_hand(source: Kit, target: Kit) -> None:
     z, evaluate = np.array([1 + 2j], np.complex64), source._pull_arrays
     _, (gradient,) = evaluate(interop.wrap(lambda z: [abs(z) * abs(z)], target.name), [z], [real(1)])
@@ -78,8 +80,8 @@ def test_complex_gradients_by_hand(source: Kit, target: Kit) -> None:
 @every_pair
 @pytest.mark.parametrize("dtype", ["float32", "complex64"])
 def test_gradients_by_finite_differences(source: Kit, target: Kit, dtype: str) -> None:
-    if not (source.holds(dtype) and target.holds(dtype)):
-        dtype = "float32"
+    if dtype not in common_dtypes(source, target):
+        pytest.skip(f"{source} or {target} has no {dtype}")
     random = np.random.default_rng(5)
 
     def draw(*shape: int) -> Array:
@@ -175,14 +177,8 @@ def test_higher_derivatives_by_hand(source: Kit, target: Kit, order: int, right:
     _assert_right_or_refused([source, target], find, right, _NO_HIGHER)
 
 
-@among(
-    lambda source, target: (
-        source is not target
-        and differentiates(source, target)
-        and source.holds("complex64")
-        and target.holds("complex64")
-    )
-)
+@foreign_pairs
+@with_complex
 def test_complex_second_derivatives_by_hand(source: Kit, target: Kit) -> None:
     z, first, second = (np.array([value], np.complex64) for value in (1 + 2j, 2 + 1j, 3j))
     # The first gradient of z³ is first * conj(3z²), which depends on z only through its conjugate.

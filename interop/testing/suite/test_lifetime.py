@@ -2,14 +2,13 @@
 
 import itertools
 
-import numpy as np
-
 import interop
 from interop.testing.kit import Kit
 from interop.testing.samples import assert_same, counting
 from interop.testing.suite.expectations import among, dense, dense_pair
-from interop.testing.suite.isolation import run_isolated
+from interop.testing.suite.isolation import run_forked
 from interop.testing.suite.producer import CountingProducer, settle
+from interop.testing.suite.steps import reuse_freed_memory
 
 VALUES = counting("float32", (64, 64))
 
@@ -17,10 +16,8 @@ VALUES = counting("float32", (64, 64))
 @among(dense_pair)
 def test_a_result_outlives_its_source(source: Kit, target: Kit, device: str) -> None:
     result = interop.to(source.make(VALUES, device), target.name)
-    settle(thorough=False)
-    others = [source.make(np.zeros_like(VALUES), device) for _ in range(8)]  # these would reuse freed memory
+    _others = reuse_freed_memory(source, like=VALUES, device=device)
     assert_same(target.read(result), VALUES)
-    del others
 
 
 @among(dense_pair)
@@ -42,5 +39,5 @@ def test_the_deleter_runs_once_after_the_last_user(source: Kit, target: Kit) -> 
 
 def test_nothing_aborts_or_hangs(kits: list[Kit]) -> None:
     names = [kit.name for kit in kits if dense(kit)]
-    output = run_isolated("from interop.testing.suite.hostile import main; main()", *names)
+    output = run_forked("from interop.testing.suite.hostile import main; main()", *names)
     assert output.endswith("exiting with results alive\n")

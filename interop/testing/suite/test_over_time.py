@@ -1,8 +1,6 @@
 """A result and its source stay right, whatever a program does to the other one afterwards."""
 
 import itertools
-from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -11,17 +9,10 @@ import pytest
 import interop
 from interop.testing.kit import Kit
 from interop.testing.samples import assert_same, counting
-from interop.testing.suite.expectations import among, common_dtypes, dense_pair, result_device, should_share
-from interop.testing.suite.producer import settle
+from interop.testing.suite.expectations import among, common_dtypes, dense, dense_pair, should_share
+from interop.testing.suite.steps import SHARING, VALUES, is_refused, reuse_freed_memory
 
-VALUES = counting("float32", (16, 64))
 COPIES = (None, False, True)
-
-
-def reuse_freed_memory(*kits: Kit, device: str = "cpu") -> list[Any]:
-    """Tensors of zeros, which the allocators put where tensors of this size have just been freed."""
-    settle(thorough=False)
-    return [kit.make(np.zeros_like(VALUES), result_device(kit, device)) for kit in kits for _ in range(8)]
 
 
 def converted(source: Kit, target: Kit, copy: bool | None, device: str) -> tuple[Any, Any, bool] | None:
@@ -31,25 +22,7 @@ def converted(source: Kit, target: Kit, copy: bool | None, device: str) -> tuple
     return None if copy is False and not shares else (x, interop.to(x, target.name, copy=copy), shares)
 
 
-def is_refused(step: Callable[[Any], Any], x: Any) -> bool:
-    with suppress(ValueError, RuntimeError, BufferError):
-        step(x)
-        return False
-    return True
-
-
-@among(lambda kit: kit.capabilities.dense)
-def test_the_steps_work_on_the_frameworks_own_tensors(kit: Kit, device: str) -> None:
-    """The other tests let a step be refused, so they would not notice one that never works."""
-    for name, write in kit.later_writes().items():
-        write(x := kit.make_own(VALUES, device))
-        assert_same(kit.read(x), VALUES - 1, name)
-    for name, move in kit.later_moves().items():
-        if not move(x := kit.make_own(VALUES, device)):
-            assert_same(kit.read(x), VALUES, name)
-
-
-@among(dense_pair)
+@among(lambda source, target: dense_pair(source, target) and bool(source.later_writes()))
 def test_a_write_to_the_source_shows_only_where_it_may(source: Kit, target: Kit, device: str) -> None:
     for copy, (name, write) in itertools.product(COPIES, source.later_writes().items()):
         if case := converted(source, target, copy, device):
@@ -59,7 +32,7 @@ def test_a_write_to_the_source_shows_only_where_it_may(source: Kit, target: Kit,
                 assert_same(target.read(result), VALUES - shares, f"copy={copy}, after {name}")
 
 
-@among(dense_pair)
+@among(lambda source, target: dense_pair(source, target) and bool(target.later_writes()))
 def test_a_write_to_the_result_shows_only_where_it_may(source: Kit, target: Kit, device: str) -> None:
     is_constant = source.capabilities.memory == "immutable"
     for copy, (name, write) in itertools.product(COPIES, target.later_writes().items()):
@@ -96,18 +69,11 @@ def test_a_source_survives_what_is_done_to_its_result(source: Kit, target: Kit, 
 
 @among(lambda source, target: dense_pair(source, target) and target.capabilities.memory == "immutable")
 def test_an_immutable_result_never_changes(source: Kit, target: Kit) -> None:
-    ways_in: dict[str, Callable[[Any], Any]] = {
-        "to": lambda x: interop.to(x, target.name),
-        "a container": lambda x: interop.to({"a": [x]}, target.name)["a"][0],
-        "batches": lambda x: next(interop.batches(x, len(VALUES), to=target.name)),
-        "unpack": lambda x: interop.unpack(interop.pack(x), to=target.name),
-    }
-    for dtype, (name, convert) in itertools.product(common_dtypes(source, target), ways_in.items()):
+    for dtype, (name, convert) in itertools.product(common_dtypes(source, target), SHARING.items()):
         values = counting(dtype, VALUES.shape)
         x = source.make(values)
-        result = convert(x)
-        with suppress(RuntimeError):  # Paddle cannot fill every dtype
-            source.overwrite(x)
+        result = convert(x, target.name)
+        source.overwrite(x)
         assert_same(target.read(result), values, f"{name} of {dtype}")
 
 
@@ -117,11 +83,8 @@ def test_a_tensor_that_requires_a_gradient_is_read_only(source: Kit, target: Kit
     if source.tracked(x) is None:
         assert not interop.spec(x).requires_grad
         return
-    for result in (
-        interop.to(x, target.name),
-        next(interop.batches(x, len(VALUES), to=target.name)),
-        interop.unpack(interop.pack(x), to=target.name),
-    ):
+    for convert in SHARING.values():
+        result = convert(x, target.name)
         for write in target.later_writes().values():
             is_refused(write, result)
     assert_same(source.read(x), VALUES)
@@ -141,15 +104,9 @@ def test_only_shared_state_is_tied(source: Kit, target: Kit, device: str) -> Non
         assert_same(target.read(result["second"][0]), VALUES - is_state, name)
 
 
-@among(lambda source, target: source.capabilities.dense and target.capabilities.dense)
+@among(dense)
 def test_a_float_that_is_no_integer_is_refused(source: Kit, target: Kit, device: str) -> None:
-    for value, dtype in (
-        (np.nan, "int32"),
-        (np.inf, "int16"),
-        (-1.0, "uint8"),
-        (128.0, "int8"),
-        (3e9, "int32"),
-    ):
+    for value, dtype in ((np.nan, "int32"), (np.inf, "int16"), (-1, "uint8"), (128, "int8"), (3e9, "int32")):
         x = source.make(np.array([[1.5, value], [0, 2]], np.float32), device)
         for call in (interop.to, interop.explain):
             with pytest.raises(interop.InteropError, match=f"which {dtype} cannot hold"):

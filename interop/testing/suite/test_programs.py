@@ -1,6 +1,5 @@
 """Random programs of conversions, writes, moves and deletions, beside a plain model of the rules."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,18 +17,9 @@ from hypothesis.stateful import (
 import interop
 from interop.testing.kit import Kit
 from interop.testing.samples import Array, assert_same
-from interop.testing.suite.test_over_time import VALUES, is_refused, reuse_freed_memory
+from interop.testing.suite.steps import COPYING, SHARING, VALUES, is_refused, reuse_freed_memory
 
-# Each way in, and whether it may share.
-WAYS_IN: dict[str, tuple[Callable[[Any, str], Any], bool]] = {
-    "to": (interop.to, True),
-    "a container": (lambda x, name: interop.to({"x": (x,)}, name)["x"][0], True),
-    "batches": (lambda x, name: next(interop.batches(x, len(VALUES), to=name)), True),
-    "unpack": (lambda x, name: interop.unpack(interop.pack(x), to=name), True),
-    "copy=True": (lambda x, name: interop.to(x, name, copy=True), False),
-    "stack": (lambda x, name: interop.unstack(interop.stack([x], to=name))[0], False),
-    "loads": (lambda x, name: interop.loads(interop.dumps(x), to=name), False),
-}
+WAYS_IN = SHARING | COPYING | {"a row": lambda x, name: interop.unstack(interop.stack([x], to=name))[0]}
 CHOICES = st.integers(0, 1 << 16)
 
 
@@ -83,9 +73,10 @@ def test_random_programs(kits: list[Kit]) -> None:
         @precondition(lambda self: self.variables)
         @rule(choice=CHOICES, to=st.sampled_from(kits), way=st.sampled_from(list(WAYS_IN)))
         def convert(self, choice: int, to: Kit, way: str) -> None:
-            source, (convert, may_share) = pick(self.variables, choice), WAYS_IN[way]
+            source = pick(self.variables, choice)
             if source.kit is not to:
-                self.variables.append(modelled(source, to, convert(source.tensor, to.name), may_share))
+                result = WAYS_IN[way](source.tensor, to.name)
+                self.variables.append(modelled(source, to, result, way in SHARING))
 
         @precondition(lambda self: self.variables)
         @rule(choice=CHOICES, step=CHOICES)

@@ -15,7 +15,6 @@ from interop._core import Buffer, LoadedBackend, Request
 from interop.testing.kit import Kit
 from interop.testing.samples import Array, counting
 from interop.testing.suite.expectations import among, common_dtypes, dense
-from interop.testing.suite.test_sparse import ORDERED, SHAPE, makes_sparse
 
 
 def observe(convert: Callable[[], Any], x: Any, values: Array, source: Kit, target: Kit) -> Any:
@@ -58,59 +57,13 @@ def test_on_every_dtype_view_and_copy_rule(source: Kit, target: Kit, device: str
                 assert found == expected, f"{name} {dtype}, dtype={cast}, copy={copy}"
 
 
-@among(lambda source, target: makes_sparse(source, target) and target.has_device("cpu"))
-def test_on_sparse_tensors(source: Kit, target: Kit) -> None:
-    reader = LoadedBackend(source.backend, with_shortcuts=False)
-    request = Request(reader if source is target else LoadedBackend(target.backend, with_shortcuts=False))
-    cases = {
-        "ordered": (ORDERED, [1, 2, 3, 4, 5]),
-        "with a zero": (ORDERED, [1, 2, 0, 4, 5]),
-        "repeated": (ORDERED[:, [0, 1, 1, 3, 4]], [1, 2, 3, 4, 5]),
-        "out of range": (ORDERED * [[1], [2]], [1, 2, 3, 4, 5]),
-    }
-
-    def seen(convert: Callable[[], Any], x: Any) -> Any:
-        try:
-            result = convert()
-        except interop.InteropError as error:
-            return str(error)
-        layout, indices, values, shape = target.read_sparse(result)
-        shares = target.address(target.sparse_values(result)) == source.address(source.sparse_values(x))
-        return type(result), layout, indices.dtype, indices.tolist(), values.tolist(), shape, shares
-
-    for case, (indices, values) in cases.items():
-        for name, x in source.sparse_forms(indices, np.array(values, np.float32), SHAPE):
-            expected = seen(partial(_planned, x, reader, request), x)
-            assert seen(partial(interop.to, x, target.name), x) == expected, f"{name}, {case}"
-
-
 @among(dense)
 def test_on_numbers(kit: Kit) -> None:
     request = Request(LoadedBackend(kit.backend, with_shortcuts=False))
-    cases = [
-        *(
-            True,
-            -7,
-            1.5,
-            2**40,
-            2**63,
-            np.float32(2),
-            np.bool_(True),
-            [2**53 + 1, 1],
-            [2**53 + 1, 0.5],
-            [1e300],
-        ),
-        *(
-            [True, False],
-            [True, 2],
-            [1, 2.5],
-            [[1, 2], (3, 4)],
-            [[1], [2, 3]],
-            [[], []],
-            [1, 2j],
-            [np.int8(1), 2],
-        ),
-    ]
+    scalars = [True, -7, 1.5, 2**40, 2**63, np.float32(2), np.bool_(True)]
+    large = [[2**53 + 1, 1], [2**53 + 1, 0.5], [1e300]]
+    mixed = [[True, False], [True, 2], [1, 2.5], [1, 2j], [np.int8(1), 2]]
+    nested = [[[1, 2], (3, 4)], [[1], [2, 3]], [[], []]]
 
     def seen(convert: Callable[[], Any]) -> Any:
         try:
@@ -120,7 +73,7 @@ def test_on_numbers(kit: Kit) -> None:
             return str(error)
         return values.dtype, values.shape, values.tolist(), [str(warning.message) for warning in caught or ()]
 
-    for x, dtype in itertools.product(cases, (None, "float32")):
+    for x, dtype in itertools.product([*scalars, *large, *mixed, *nested], (None, "float32")):
         expected = seen(partial(_planned, x, UNKNOWN, request.replace(dtype=dtype)))
         assert seen(partial(interop.to, x, kit.name, dtype=dtype)) == expected, f"{x!r}, dtype={dtype}"
 

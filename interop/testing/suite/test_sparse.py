@@ -1,5 +1,7 @@
 """Sparse tensors, against a dense reference built by NumPy."""
 
+import itertools
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,39 +11,20 @@ from hypothesis import strategies as st
 
 import interop
 from interop.testing.kit import Kit
-from interop.testing.samples import Array, assert_same, counting, reference
-from interop.testing.suite.expectations import among, common_dtypes, is_safe_for, result_device
-
-SHAPE = (4, 6)
-ORDERED = np.array([[0, 0, 2, 3, 3], [1, 5, 0, 2, 4]], np.int64)
-Shape = tuple[int, ...]
-
-
-def sparse(*kits: Kit) -> bool:
-    return all(kit.has_sparse for kit in kits)
-
-
-def makes_sparse(source: Kit, *targets: Kit) -> bool:
-    return sparse(source, *targets) and source.has_device("cpu")
-
-
-def sparse_dtypes(*kits: Kit) -> list[str]:
-    return [
-        name
-        for name in common_dtypes(*kits)
-        if all(k.capabilities.sparse and name in k.capabilities.sparse.dtypes for k in kits)
-    ]
-
-
-def has_csr(kit: Kit) -> bool:
-    return bool(kit.capabilities.sparse and kit.capabilities.sparse.csr_index_dtypes)
+from interop.testing.samples import ORDERED, SHAPE, Array, Shape, assert_same, counting, reference
+from interop.testing.suite.expectations import (
+    among,
+    layouts,
+    makes_sparse,
+    result_device,
+    should_share,
+    sparse_capabilities,
+    sparse_dtypes,
+)
 
 
 def takes_rank(kit: Kit, rank: int) -> bool:
-    return bool(
-        kit.capabilities.sparse
-        and kit.capabilities.sparse.min_rank <= rank <= kit.capabilities.sparse.max_rank
-    )
+    return kit.has_sparse and sparse_capabilities(kit).min_rank <= rank <= sparse_capabilities(kit).max_rank
 
 
 def assert_canonical(target: Kit, result: Any, dense: Array, note: str, cells: Array | None = None) -> None:
@@ -63,10 +46,12 @@ def test_every_dtype_and_layout(source: Kit, target: Kit) -> None:
         values[2] = 0  # an explicit zero
         dense = reference(ORDERED, values, SHAPE)
         for name, x in source.sparse_forms(ORDERED, values, SHAPE):
-            for layout in (None, "coo", "csr")[: 2 + has_csr(target)]:
+            for layout in (None, *layouts(target)):
                 note = f"interop.to(<{source} {name} {dtype}>, {target.name!r}, layout={layout!r})"
                 result = interop.to(x, target.name, layout=layout)
-                assert target.read_sparse(result)[0] == (layout or (name if has_csr(target) else "coo")), note
+                assert target.read_sparse(result)[0] == (
+                    layout or (name if name in layouts(target) else "coo")
+                ), note
                 assert_canonical(target, result, dense, note, ORDERED)
                 if dtype in ("float32", "int32"):
                     assert_same(target.densify(result), dense, note)
@@ -84,35 +69,67 @@ def test_results_multiply_on_their_device(source: Kit, target: Kit, device: str)
             assert_same(product, dense @ right, name)
 
 
-def shared_together_if_need_be(x: Any, source: Kit, target: Kit) -> bool:
-    """Where either side compacts its arrays in place, whether the target can share the indices too."""
-    given, taken = source.capabilities.sparse, target.capabilities.sparse
-    assert given is not None
-    assert taken is not None
-    if not (given.compacts_in_place or taken.compacts_in_place) or interop.to(x, target.name) is x:
-        return True
-    layout, width = source.read_sparse(x)[0], "int64" if source.holds("int64") else "int32"
+def index_dtypes(target: Kit, layout: str) -> tuple[str, ...]:
+    """The first is what the target is given, unless it keeps another that a source of this layout has."""
+    taken = sparse_capabilities(target)
     widths = taken.csr_index_dtypes if layout == "csr" else taken.index_dtypes
-    same_form = layout == "csr" or given.index_form == taken.index_form or taken.index_form == "vectors"
-    writable = source.capabilities.memory != "immutable" or not taken.compacts_in_place
-    return same_form and writable and width in (widths if taken.keeps_index_dtype else widths[:1])
+    return widths if taken.keeps_index_dtype else widths[:1]
+
+
+def should_share_values(x: Any, source: Kit, target: Kit, layout: str, copy: bool | None) -> bool:
+    """For a canonical matrix, by the rules in docs/sparse.md."""
+    given_layout, indices, values, _ = source.read_sparse(x)
+    held, given, taken = source.sparse_values(x), sparse_capabilities(source), sparse_capabilities(target)
+    if copy is not None:
+        return not copy and source.address(held) % max(target.capabilities.alignment, 1) == 0
+    if source is target and layout == given_layout:
+        return True
+    if given.compacts_in_place or taken.compacts_in_place:  # then everything is shared, or nothing
+        same_form = layout == "csr" or taken.index_form in (given.index_form, "vectors")
+        same_indices = layout == given_layout and indices.dtype.name in index_dtypes(target, layout)
+        is_read_only = source.capabilities.memory == "immutable" and taken.compacts_in_place
+        if is_read_only or (layout == "csr" and not values.all()) or not (same_indices and same_form):
+            return False
+    return should_share(held, values, source, target, None, "cpu")
 
 
 @among(lambda source, target: makes_sparse(source, target) and target.has_device("cpu"))
-def test_canonical_values_are_shared_as_dense_ones_are(source: Kit, target: Kit) -> None:
-    for name, x in source.sparse_forms(ORDERED, counting("float32", (5,)), SHAPE):
-        address = source.address(source.sparse_values(x))
-        aligned = address % max(target.capabilities.alignment, 1) == 0
-        unsafe = source.capabilities.memory == "immutable" and target.capabilities.memory == "writable"
-        unsafe = unsafe or not shared_together_if_need_be(x, source, target)
-        unsafe = unsafe or not (source is target or is_safe_for(source.sparse_values(x), source, target))
-        for copy, shares in ((None, aligned and not unsafe), (False, True), (True, False)):
-            if aligned or copy is not False:
-                result = interop.to(x, target.name, copy=copy)
-                assert (target.address(target.sparse_values(result)) == address) == shares, (
-                    f"{name}, copy={copy}"
-                )
-                assert interop.explain(x, target.name, copy=copy).shares == shares, f"{name}, copy={copy}"
+@pytest.mark.parametrize("case", ["ordered", "with a zero", "repeated", "out of range"])
+def test_every_copy_rule_layout_and_index_width(source: Kit, target: Kit, case: str) -> None:
+    """The values, the form and the sharing are worked out here, and `explain` has to foresee them."""
+    cells = {"repeated": ORDERED[:, [0, 1, 1, 3, 4]], "out of range": ORDERED * [[1], [-1]]}.get(
+        case, ORDERED
+    )
+    values = np.array([1, 2, 0 if case == "with a zero" else 3, 4, 5], np.float32)
+    options = itertools.product(("int32", "int64"), (None, *layouts(target)), (None, False, True))
+    for width, asked, copy in options:
+        for name, x in source.sparse_forms(cells.astype(width), values, SHAPE):
+            note = f"{source} {name} with {width} indices to {target}, layout={asked!r}, copy={copy}"
+            layout = asked or (name if name in layouts(target) else "coo")
+            shares = case != "repeated" and should_share_values(x, source, target, layout, copy)
+            calls = (
+                partial(f, x, target.name, layout=asked, copy=copy) for f in (interop.explain, interop.to)
+            )
+            if case == "out of range" or (copy is False and not shares):
+                for call in calls:
+                    with pytest.raises(
+                        interop.InteropError, match=case if case == "out of range" else "copy"
+                    ):
+                        call()
+                continue
+            plan, result = (call() for call in calls)
+            assert_canonical(target, result, reference(cells, values, SHAPE), note, cells)
+            found, indices, _, _ = target.read_sparse(result)
+            assert found == layout, note
+            given, widths = source.read_sparse(x)[1].dtype.name, index_dtypes(target, layout)
+            kept = given if result is x or (layout == name and given in widths) else widths[0]
+            allowed = (kept, widths[0]) if case == "repeated" else (kept,)  # sorting writes them anew
+            assert indices.dtype in allowed, f"{note}: the indices are {indices.dtype}"
+            is_shared = target.address(target.sparse_values(result)) == source.address(
+                source.sparse_values(x)
+            )
+            assert is_shared == shares, f"{note}: sharing should be {shares}"
+            assert (plan.shares, plan.result) == (shares, interop.spec(result)), f"{note}: {plan}"
 
 
 @among(makes_sparse)
@@ -152,7 +169,7 @@ def test_every_format_of_the_source(kit: Kit, kits: list[Kit]) -> None:
             assert interop.spec(x).shape == shape, name
             for target in kits:
                 note = f"{name} of shape {shape} to {target}"
-                if sparse(target) and target is not kit and takes_rank(target, len(shape)):
+                if target is not kit and takes_rank(target, len(shape)):
                     assert_canonical(target, interop.to(x, target.name), dense, note)
                 if target.capabilities.dense:
                     assert_same(target.read(interop.to(x, target.name, layout="dense")), dense, note)
@@ -178,10 +195,10 @@ def test_any_entries(source: Kit, target: Kit) -> None:
     holds()
 
 
-@among(lambda source, target: source.capabilities.dense and sparse(target))
+@among(lambda source, target: source.capabilities.dense and target.has_sparse)
 def test_dense_becomes_sparse_on_request(source: Kit, target: Kit, device: str) -> None:
     for dense in (reference(ORDERED, counting("float32", (5,)), SHAPE), np.zeros(SHAPE, np.float32)):
-        for layout in ("coo", "csr")[: 1 + has_csr(target)]:
+        for layout in layouts(target):
             result = interop.to(source.make(dense, device), target.name, layout=layout)
             assert_canonical(target, result, dense, layout, np.array(np.nonzero(dense)))
             assert_same(target.densify(result), dense, layout)
@@ -193,11 +210,8 @@ def test_cost_does_not_grow_with_the_shape(source: Kit, target: Kit) -> None:
     indices = np.array([[side - 1, 0, 99_999], [side - 1, 7, 99_999]])
     _, x = next(source.sparse_forms(indices, values, (side, side)))
     _, stored, kept, shape = target.read_sparse(interop.to(x, target.name))
-    assert (stored.tolist(), kept.tolist(), shape) == (
-        indices[:, [1, 2, 0]].tolist(),
-        [2, 3, 1],
-        (side, side),
-    )
+    assert stored.tolist() == indices[:, [1, 2, 0]].tolist()
+    assert (kept.tolist(), shape) == ([2, 3, 1], (side, side))
     with pytest.raises(MemoryError, match="3.5 EiB"):
         interop.to(x, "numpy", layout="dense")
 
@@ -225,6 +239,6 @@ def test_each_dtype_is_held_or_refused(source: Kit, target: Kit) -> None:
                 interop.to(x, target.name)
         elif target.holds(dtype):
             assert target.read_sparse(interop.to(x, target.name))[2].dtype == dtype
-    if not has_csr(target):
+    if "csr" not in layouts(target):
         with pytest.raises(interop.InteropError, match="layout="):
             interop.to(x, target.name, dtype="float32", layout="csr")

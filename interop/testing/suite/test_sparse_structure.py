@@ -8,8 +8,7 @@ import pytest
 import interop
 from interop.testing.kit import Kit
 from interop.testing.samples import assert_same, varied
-from interop.testing.suite.expectations import among
-from interop.testing.suite.test_sparse import makes_sparse
+from interop.testing.suite.expectations import among, makes_sparse
 
 PATTERN = np.array([[1, 0, 0, 0, 0, 1], [0, 1, 0, 0, 0, 0], [0, 0, 0, 0, 0, 0], [1, 0, 1, 1, 0, 0]], bool)
 
@@ -29,20 +28,12 @@ def test_from_every_form_of_the_source(source: Kit, target: Kit, layout: str, ba
         with pytest.raises(interop.InteropError, match=f'layout="{layout}" cannot work'):
             interop.to(dense, target.name, layout=layout)
         return
-    forms = [
-        ("dense", dense),
-        *itertools.islice(source.other_sparse_forms(dense), 4 if source.name == "jax" else None),
-    ]
-    for name, x in forms:
-        plan, result = (
-            interop.explain(x, target.name, layout=layout),
-            interop.to(x, target.name, layout=layout),
-        )
-        assert (
-            interop.spec(result)
-            == plan.result
-            == interop.Spec(target.name, "float32", dense.shape, "cpu", layout)
-        ), name
+    forms = itertools.islice(source.other_sparse_forms(dense), 4 if source.name == "jax" else None)
+    expected = interop.Spec(target.name, "float32", dense.shape, "cpu", layout)
+    for name, x in [("dense", dense), *forms]:
+        plan = interop.explain(x, target.name, layout=layout)
+        result = interop.to(x, target.name, layout=layout)
+        assert interop.spec(result) == plan.result == expected, name
         assert_same(target.densify(result), dense, name)
         assert interop.to(result, target.name, layout=layout) is result, name
         if (product := target.multiply(result, varied("float32", (6, 2))) if not batch else None) is not None:

@@ -13,16 +13,12 @@ import interop
 from interop.testing.kit import Kit
 from interop.testing.kits import kit_for
 from interop.testing.samples import Array, assert_same, counting
-from interop.testing.suite.expectations import among, dense, dense_pair
+from interop.testing.suite.expectations import among, dense, dense_pair, only
 from interop.testing.suite.producer import settle
 
 on_gpu, needs = pytest.mark.on_gpu, pytest.mark.needs
 # XLA takes turns with four streams, and a cold kernel is compiled or loaded, which hides a race.
 ROUNDS = range(1, 6)
-
-
-def only(*names: str) -> pytest.MarkDecorator:
-    return among(lambda *kits: tuple(kit.name for kit in kits) == names)
 
 
 def values_of(number: int) -> Array:

@@ -9,11 +9,11 @@ import pytest
 import interop
 from interop.testing import assert_close
 from interop.testing.kit import Kit
-from interop.testing.suite.expectations import among
+from interop.testing.suite.expectations import only
 
 BATCH = np.random.default_rng(0).normal(size=(16, 8)).astype(np.float32)
 ONES = np.ones(64, np.float32)
-jax_calls_torch = among(lambda source, target: (source.name, target.name) == ("jax", "torch"))
+jax_calls_torch = only("jax", "torch")
 
 
 def network(is_reentrant: bool) -> Any:

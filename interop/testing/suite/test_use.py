@@ -1,9 +1,7 @@
 """Every result is used: indexed, written, compiled, differentiated and pickled, beside a native twin."""
 
-import contextlib
 import itertools
-import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -11,28 +9,20 @@ import numpy as np
 
 import interop
 from interop.testing.kit import Kit
-from interop.testing.samples import Array, aligned, assert_same, reference, varied
-from interop.testing.suite.battery import judge, judge_sparse
+from interop.testing.samples import ORDERED, SHAPE, Array, aligned, assert_same, reference, varied
+from interop.testing.suite.battery import clean_ups, judge, judge_sparse, native_answers
 from interop.testing.suite.expectations import (
     among,
     common_dtypes,
     dense,
     dense_pair,
     is_frozen,
+    layouts,
+    makes_sparse,
     should_share,
+    sparse_dtypes,
 )
-from interop.testing.suite.isolation import run_isolated
-from interop.testing.suite.test_sparse import ORDERED, SHAPE, has_csr, makes_sparse, sparse_dtypes
-
-
-def each_view(source: Kit, values: Array, device: str) -> Iterator[tuple[str, Any, Array]]:
-    """Each on memory of its own, since the battery writes to it."""
-    yield "contiguous", source.make(values, device), values
-    for index in itertools.count():
-        view = next(itertools.islice(source.views(values, device), index, None), None)
-        if view is None:
-            return
-        yield view
+from interop.testing.suite.steps import COPYING, SHARING, each_view
 
 
 def use(x: Any, values: Array, source: Kit, target: Kit, device: str, name: str) -> None:
@@ -83,15 +73,10 @@ def test_booleans_whose_true_bytes_are_not_1(kit: Kit) -> None:
     for byte, step in itertools.product((2, 255), (1, 2)):
         index = np.s_[:, ::step, ::step]
         mask = aligned(truths * np.uint8(byte)).view(bool)[index]
-        results: dict[str, Callable[[Array], Any]] = {
-            "to": lambda mask: interop.to(Producer(mask), kit.name),
-            "to, copying": lambda mask: interop.to(mask, kit.name, copy=True),
-            "stack": lambda mask: interop.stack(list(mask), to=kit.name),
-            "batches": lambda mask: next(interop.batches(mask, 3, to=kit.name)),
-            "loads": lambda mask: interop.loads(interop.dumps(mask), to=kit.name),
-        }
-        for name, convert in results.items():
-            result, note = convert(mask), f"{name} of booleans whose True is {byte}"
+        ways_in = {"to": lambda mask, name: interop.to(Producer(mask), name), "batches": SHARING["batches"]}
+        ways_in["a list's stack"] = lambda mask, name: interop.stack(list(mask), to=name)
+        for name, convert in (ways_in | COPYING).items():
+            result, note = convert(mask, kit.name), f"{name} of booleans whose True is {byte}"
             assert_same(kit.read(result), truths[index], note)
             judge(kit, result, truths[index], note)
         assert mask.view(np.uint8).max() == byte, "the source changed"
@@ -114,13 +99,8 @@ def test_what_the_other_functions_return(source: Kit, target: Kit, tmp_path: Pat
         if source is target:
             del results["wrap"]  # which is the function's own result
         for function, result in results.items():
-            judge(
-                target,
-                result,
-                values,
-                f"{function} of {source} {name}",
-                writable=not frozen or function != "wrap",
-            )
+            writable = not frozen or function != "wrap"
+            judge(target, result, values, f"{function} of {source} {name}", writable=writable)
         assert_same(source.read(x), values, f"the source {name}")
         _, batch = interop.batches(x, len(values) - 1, to=target.name)
         judge(target, batch, values[-1:], f"a batch of {source} {name}", writable=not frozen)
@@ -153,20 +133,14 @@ def sparse_sources(source: Kit, dtype: str) -> Iterator[tuple[str, Any, Array]]:
     cases = list(itertools.product(("int32", "int64"), (False, True)))
     for width, zero in cases if dtype == "float32" else (cases[0], cases[-1]):
         values = np.array([1, 2, 0 if zero else 3, 4, 5]).astype(dtype)
-        try:
-            forms = list(source.sparse_forms(ORDERED.astype(width), values, SHAPE))
-        except (TypeError, ValueError):  # the framework has only one width
-            forms = list(source.sparse_forms(ORDERED, values, SHAPE))
-        for name, x in forms:
+        for name, x in source.sparse_forms(ORDERED.astype(width), values, SHAPE):
             name = f"{name} {dtype} with {width} indices{' and a zero' * zero}"
             yield name, x, reference(ORDERED, values, SHAPE)
 
 
 @among(makes_sparse)
 def test_every_sparse_layout_and_dtype(source: Kit, target: Kit, device: str) -> None:
-    for dtype, layout in itertools.product(
-        sparse_dtypes(source, target), ("coo", "csr")[: 1 + has_csr(target)]
-    ):
+    for dtype, layout in itertools.product(sparse_dtypes(source, target), layouts(target)):
         for name, x, expected in sparse_sources(source, dtype):
             note = f"interop.to(<{source} {name}>, {target.name!r}, layout={layout!r})"
             x = x if device == "cpu" else interop.to(x, source.name, device=device)
@@ -178,16 +152,14 @@ def test_every_sparse_layout_and_dtype(source: Kit, target: Kit, device: str) ->
 
 @among(lambda source, target: makes_sparse(source, target) and bool(source.clean_ups()))
 def test_cleaning_up_a_sparse_source_leaves_its_results_alone(source: Kit, target: Kit) -> None:
-    for layout in ("coo", "csr")[: 1 + has_csr(target)]:
-        for name, x, expected in sparse_sources(source, "float32"):
-            results = {
-                "to": interop.to(x, target.name, layout=layout),
-                "batches": next(interop.batches(x, len(expected), to=target.name)),
-                "unpack": interop.unpack(interop.pack(x), to=target.name),
-            }
-            for clean in source.clean_ups().values():
-                with warnings.catch_warnings(action="ignore"), contextlib.suppress(Exception):
-                    clean(x)
+    for layout in layouts(target):
+        twins = [twin for _, twin, _ in sparse_sources(source, "float32")]
+        for (name, x, expected), twin in zip(sparse_sources(source, "float32"), twins, strict=True):
+            results = {function: convert(x, target.name) for function, convert in SHARING.items()}
+            results["to"] = interop.to(x, target.name, layout=layout)
+            # Only one that fails on a twin, which nothing has converted, may fail on the source.
+            cleaned = native_answers(source, clean_ups(source), x).keys()
+            assert cleaned == native_answers(source, clean_ups(source), twin).keys(), f"cleaning up {name}"
             for function, result in results.items():
                 _, indices, values, shape = target.read_sparse(result)
                 assert_same(reference(indices, values, shape), expected, f"{function} of {name} as {layout}")
@@ -197,18 +169,7 @@ def test_cleaning_up_a_sparse_source_leaves_its_results_alone(source: Kit, targe
 def test_sparse_results_of_the_other_functions(source: Kit, target: Kit) -> None:
     for name, x, expected in sparse_sources(source, "float32"):
         before = stored(source, x)
-        results = {
-            "stack": interop.stack(interop.unstack(x), to=target.name),
-            "batches": next(interop.batches(x, len(expected), to=target.name)),
-            "loads": interop.loads(interop.dumps(x), to=target.name),
-            "unpack": interop.unpack(interop.pack(x), to=target.name),
-        }
-        for function, result in results.items():
+        for function in ("stack", "batches", "loads", "unpack"):
+            result = (SHARING | COPYING)[function](x, target.name)
             judge_sparse(target, result, expected, f"{function} of {source} {name}")
         assert stored(source, x) == before, f"{name} changed"
-
-
-@among(lambda kit: bool(kit.modes()))
-def test_conversions_under_each_mode(kit: Kit) -> None:
-    """In a process of its own, which can have more devices, and which a crash does not take with it."""
-    assert run_isolated("from interop.testing.suite.modes import main; main()", kit.name).endswith("done\n")
