@@ -18,11 +18,13 @@ from lanes.common import (
     FRAMEWORKS,
     PINS,
     PIP,
+    PYTEST,
     ROOT,
     SCRATCH,
     TOOLS,
     built,
     conda_environment,
+    install_pinned,
     outside,
     run_lane_file,
     run_tests,
@@ -36,11 +38,7 @@ LIBRARIES = (
     *("xarray", "dask", "pydantic", "array-api-compat"),
 )
 READERS = ("h5py", "msgpack", "tensorstore", "fsspec[http]")
-# These use NumPy alone, so the lanes of single frameworks leave them out.
-NUMPY_ONLY = [
-    f"--ignore=tests/{name}.py"
-    for name in ("cli/test_commands", "native/test_copy_kernel", "backends/test_numpy")
-]
+QUICK_BUILD = {"CFLAGS": "-O0"}
 CONVERTS = "import interop; assert interop.to([[1, 2]], 'numpy', dtype='int8').tolist() == [[1, 2]]"
 
 nox.options.envdir = str(ROOT / ".nox")
@@ -55,7 +53,7 @@ def test_example_library(session: nox.Session, backend: str) -> None:
 @nox.session
 def numpy(session: nox.Session) -> None:
     """NumPy alone, with no optional dependency."""
-    session.install("-q", *PINS, built("wheel"), *TOOLS)
+    install_pinned(session)
     run_tests(session, "--backend=numpy")
     test_example_library(session, "numpy")
 
@@ -64,8 +62,9 @@ def numpy(session: nox.Session) -> None:
 @nox.parametrize("name", list(FRAMEWORKS), ids=list(FRAMEWORKS))
 def framework(session: nox.Session, name: str) -> None:
     """NumPy and one framework."""
-    session.install("-q", *PINS, built("wheel"), *TOOLS, *EXTRAS, FRAMEWORKS[name])
-    run_tests(session, f"--backend=numpy,{name}", *NUMPY_ONLY)
+    install_pinned(session, *EXTRAS, FRAMEWORKS[name])
+    # The tests that ask for no framework are the same in each of these lanes, so the shortest runs them.
+    run_tests(session, f"--backend=numpy,{name}", *([] if name == "mlx" else [f"--involving={name}"]))
     test_example_library(session, name)
 
 
@@ -75,7 +74,7 @@ def packaging(session: nox.Session) -> None:
     session.install("-q", *PINS, "numpy", *TOOLS)
     with outside(session):
         for source in (built("sdist"), f"git+{ROOT.as_uri()}", built("wheel")):
-            session.install("-q", "--force-reinstall", "--no-deps", source)
+            session.install("-q", "--force-reinstall", "--no-deps", source, env=QUICK_BUILD)
             session.run("python", "-c", CONVERTS)
         shipped = "{file.name for file in importlib.metadata.files('tensor-interop')}"
         session.run(
@@ -108,7 +107,7 @@ def sanitizers(session: nox.Session) -> None:
             "pytest",
             "-q",
             "--pyargs",
-            "interop.testing",
+            "interop.testing.suite",
             *(f"tests/{name}" for name in core),
             env=env,
         )
@@ -129,7 +128,7 @@ def newest_python(session: nox.Session) -> None:
     python = str(SCRATCH / session.name / "bin/python")
     session.run(str(base), "-m", "venv", str(SCRATCH / session.name))
     install = (python, "-m", "pip", "install", "-q", "--no-compile")
-    session.run(*install, built("sdist"), *TOOLS, *EXTRAS, env={"CFLAGS": "-O0"})  # which builds sooner
+    session.run(*install, built("sdist"), *TOOLS, *EXTRAS, env=QUICK_BUILD)
     with outside(session):
         tests = ("tests/storage", "tests/cli/test_file_commands.py")
         session.run(python, "-m", "pytest", "-q", "--backend=numpy", *tests)
@@ -164,7 +163,7 @@ def oldest(session: nox.Session) -> None:
     # Some fast paths are newer than these versions, too.
     options = ("-k", "not test_every_fast_path_is_in_use")
     run_tests(session, "--backend=numpy,torch,tensorflow,jax,sparse", *options)
-    run_tests(session, "--backend=numpy,torch,paddle,jax", *options, *NUMPY_ONLY)
+    run_tests(session, "--backend=numpy,torch,paddle,jax", *options, "--involving=paddle")
 
 
 @slow(python="3.13", venv_backend="uv|virtualenv")
@@ -229,7 +228,7 @@ def models(session: nox.Session) -> None:
     for backend in ("jax", "torch"):
         with outside(session):
             options = ("-q", "-k", "keras", "tests/gradients/lane_models.py")
-            session.run("pytest", *options, env={"KERAS_BACKEND": backend})
+            session.run(*PYTEST, *options, env={"KERAS_BACKEND": backend})
 
 
 @slow

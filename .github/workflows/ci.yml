@@ -23,8 +23,9 @@ jobs:
       - uses: actions/setup-python@v6
         with:
           python-version: "3.11"
-      - run: make lint demo test
+      - run: make lint docs demo test
       - run: INTEROP_PUBLIC_ROUTES=1 make support && git diff --exit-code docs/support.md
+      - run: make matrix ARGS="-s simulated_cuda"
       - run: make soak ARGS="--hops 40000 --round-trips 100000"
 
   lane:
@@ -43,11 +44,14 @@ jobs:
           - sanitizers
           - portable
           - dask
+          - newest_python
     steps:
       - uses: actions/checkout@v6
       - uses: actions/setup-python@v6
         with:
           python-version: "3.11"
+      - if: matrix.lane == 'newest_python'
+        uses: mamba-org/setup-micromamba@v2
       - run: pip install -c ci/constraints.txt nox build Cython numpy setuptools
       - run: nox -f ci/noxfile.py -s "${{ matrix.lane }}"
 
@@ -77,6 +81,11 @@ jobs:
           - leaks
           - models
           - sweep
+          - checkpoints
+          - shards
+          - workflows
+          - macos
+          - windows
     steps:
       - uses: actions/checkout@v6
       - uses: actions/setup-python@v6
@@ -87,6 +96,10 @@ jobs:
             3.11
       - if: matrix.lane == 'arm'
         run: sudo apt-get update && sudo apt-get install -y gcc-aarch64-linux-gnu qemu-user
+      - if: matrix.lane == 'windows'
+        run: sudo apt-get update && sudo apt-get install -y wine wine64 libwine-dev clang-tools-16
+      - if: contains(fromJSON('["workflows", "macos", "windows"]'), matrix.lane)
+        uses: mamba-org/setup-micromamba@v2
       - run: pip install -c ci/constraints.txt nox build Cython numpy setuptools
       - run: nox -f ci/noxfile.py -s ${{ matrix.lane }}
 

@@ -1,6 +1,7 @@
 """What the lanes share: the pins, the built packages, and a folder outside the checkout."""
 
 import functools
+import os
 import shutil
 import subprocess
 import sys
@@ -11,9 +12,12 @@ from pathlib import Path
 
 import nox
 
+from lanes.linking import link_installed
+
 ROOT = Path(__file__).resolve().parents[2]
 PINS = ("-c", str(ROOT / "ci/constraints.txt"))
 PIP = (sys.executable, "-m", "pip", "install", "-q", *PINS)
+PYTEST = ("python", "-P", "-m", "pytest")
 TOOLS = ("pytest", "hypothesis")
 EXTRAS = ("scipy", "ml_dtypes", "safetensors", "zstandard", "protobuf")
 FRAMEWORKS = {
@@ -32,7 +36,7 @@ SCRATCH = Path(_scratch.name)
 @functools.cache
 def built(kind: str) -> str:
     """The sdist, or a wheel that is built from it."""
-    folder = SCRATCH / "dist"
+    folder = Path(os.environ.get("INTEROP_DIST", SCRATCH / "dist"))  # where ci/jobs.mk has built them
     if not folder.exists():
         subprocess.run(
             [sys.executable, "-m", "build", "-q", "--no-isolation", "-o", folder, ROOT], check=True
@@ -52,15 +56,21 @@ def outside(session: nox.Session) -> Iterator[None]:
             yield
 
 
+def install_pinned(session: nox.Session, *packages: str) -> None:
+    """Installs the wheel, the test tools and `packages`, at the pinned versions."""
+    link_installed(session, "numpy", *TOOLS, *packages)
+    session.install("-q", *PINS, built("wheel"), *TOOLS, *packages)
+
+
 def run_tests(session: nox.Session, *options: str, env: dict[str, str] | None = None) -> None:
     with outside(session):
-        session.run("pytest", "-q", "--pyargs", "interop.testing", "tests", *options, env=env)
+        session.run(*PYTEST, "-q", "--pyargs", "interop.testing.suite", "tests", *options, env=env)
 
 
 def run_lane_file(session: nox.Session, path: str, *packages: str) -> None:
-    session.install("-q", *PINS, built("wheel"), *TOOLS, *packages)
+    install_pinned(session, *packages)
     with outside(session):
-        session.run("pytest", "-q", path)
+        session.run(*PYTEST, "-q", path)
 
 
 def conda_environment(*packages: str, options: tuple[str, ...] = ()) -> Path:

@@ -79,7 +79,7 @@ def windows(session: nox.Session) -> None:
     extras = ("scipy", "ml_dtypes", "zstandard", "protobuf", "colorama")
     cross.install(cross.WINDOWS, python, *TOOLS, *extras, *TORCH_NEEDS)
     cross.install(cross.WINDOWS, python, "--no-deps", "torch", cross.build_wheel(cross.WINDOWS, python))
-    suite = ("-m", "pytest", "-q", "--pyargs", "interop.testing", "tests", "--backend=numpy,torch")
+    suite = ("-m", "pytest", "-q", "--pyargs", "interop.testing.suite", "tests", "--backend=numpy,torch")
     with outside(session):
         cross.run_in_wine(wine, python / "python.exe", *suite, *session.posargs)
 
@@ -102,7 +102,7 @@ def free_threaded(session: nox.Session) -> None:
     )
     # An optimiser imports it if it is there, and that turns the GIL back on.
     session.run(python, "-m", "pip", "uninstall", "-q", "-y", "triton")
-    tests = ("--pyargs", "interop.testing", "tests", "tests/native/lane_free_threading.py")
+    tests = ("--pyargs", "interop.testing.suite", "tests", "tests/native/lane_free_threading.py")
     with outside(session):
         session.run(python, "-m", "pytest", "-q", *tests, "--backend=numpy,torch,jax,mlx,sparse")
         session.run(python, "-m", "benchmarks.soak", "--hops", "200000")

@@ -87,7 +87,9 @@ def csr_parts(indices: Array, values: Array, shape: Shape) -> list[Array]:
 
 
 def csr_indices(pointers: Array, columns: Array) -> Array:
-    return np.stack([np.repeat(np.arange(len(pointers) - 1, dtype=columns.dtype), np.diff(pointers)), columns])
+    return np.stack(
+        [np.repeat(np.arange(len(pointers) - 1, dtype=columns.dtype), np.diff(pointers)), columns]
+    )
 
 
 _unwrap = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(

@@ -47,3 +47,10 @@ class CopyingShortcut(GridBackend):
 
     def shortcuts(self):
         return Shortcuts(import_dense=lambda buffer: Grid(buffer.to_numpy().copy()))
+
+
+class UncheckedShards(GridBackend):
+    name = "sharding"
+
+    def import_sharded(self, sharded):
+        return sharded.shards[0]

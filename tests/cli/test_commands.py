@@ -60,7 +60,9 @@ def test_check_passes_the_example_plugin(plugins):
     done = command("check", "--backend", "grid", "--json", report)
     assert done.returncode == 0, done.stdout
     assert "| grid      | dense" in done.stdout
+    assert "grid lacks these, so no result is checked by them: ['a list index" in done.stdout
     results = json.loads(report.read_text())["results"]
+    assert "shards" not in {row["topic"] for row in results}
     assert sum(row["passed"] for row in results if (row["source"], row["target"]) == ("numpy", "grid")) > 8
 
 
@@ -72,6 +74,7 @@ def test_check_passes_the_example_plugin(plugins):
         ("leaking", "Leak", "test_the_deleter_runs_once", "(1, 0) == (1, 1)"),
         ("dangling", "EarlyRelease", "test_the_deleter_runs_once", "released while in use"),
         ("hasty", "CopyingShortcut", "test_shortcuts", "dtype=None, copy=None"),
+        ("sharding", "UncheckedShards", "test_shards", "must define make_sharded"),
     ],
 )
 def test_the_suite_catches_broken_adapters(plugins, name, adapter, test, symptom):
