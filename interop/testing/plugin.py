@@ -48,6 +48,7 @@ def pytest_configure(config: pytest.Config) -> None:
     has_options = any(map(config.getoption, ("--backend", "--device", "--report")))
     if config.getoption("numprocesses", None) and not (has_options or config.getoption("collectonly")):
         return  # xdist's workers would have to wait while this process imported the frameworks for nothing
+    gc.disable()  # until the tests are collected, since imports make much and free little
     asked = listed(config, "--backend")
     kits = kits_named(asked)
     devices = devices_named(listed(config, "--device") or ["cpu"], kits)
@@ -117,7 +118,8 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
 
 
 def pytest_collection_finish() -> None:
-    gc.freeze()  # A full collection would otherwise walk the frameworks' millions of objects each time.
+    gc.freeze()  # or each full collection would walk the frameworks' millions of objects
+    gc.enable()
 
 
 @pytest.fixture

@@ -3,7 +3,7 @@ import pytest
 
 import interop
 from interop import InteropError, to
-from interop.testing.suite.isolation import run_isolated
+from interop.testing.suite.isolation import run_forked
 
 pytestmark = pytest.mark.needs("tensorflow")
 
@@ -59,7 +59,7 @@ def test_strings_pass_through_containers(tf):
 
 
 def test_what_aborts_or_deadlocks_and_virtual_devices():
-    run_isolated("""
+    run_forked("""
         import numpy as np, pytest, tensorflow as tf
         from interop import InteropError, spec, to
 

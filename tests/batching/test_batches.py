@@ -10,7 +10,7 @@ import interop
 from interop import InteropError, batches
 from interop.testing.kits import kit_for
 from interop.testing.suite.expectations import among, dense
-from interop.testing.suite.isolation import run_isolated
+from interop.testing.suite.isolation import run_forked
 
 ROWS = np.arange(30, dtype=np.float32).reshape(10, 3)
 EXPECTED = [ROWS[:4].tolist(), ROWS[4:8].tolist(), ROWS[8:].tolist()]
@@ -95,7 +95,7 @@ def test_bad_arguments_fail_before_the_loop(options):
 
 @pytest.mark.needs("torch", "tensorflow", "jax", "paddle")
 def test_real_loaders():
-    run_isolated("""
+    run_forked("""
         import numpy as np, torch, interop
 
         rows = np.arange(30, dtype=np.float32).reshape(10, 3)

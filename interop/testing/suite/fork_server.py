@@ -16,9 +16,11 @@ def wait_for_request() -> Any:
     """Returns only in a child. The server answers with the child's exit status."""
     with os.fdopen(os.dup(1), "w", buffering=1) as answers:
         os.dup2(2, 1)  # an import may print
+        gc.disable()
         for name in sys.argv[1:]:
             importlib.import_module(name)
         gc.freeze()  # or each child's collector would touch, and so copy, the whole heap
+        gc.enable()
         for line in sys.stdin:
             sys.stdout.flush()
             if not (child := os.fork()):

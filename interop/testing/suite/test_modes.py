@@ -11,7 +11,7 @@ from interop.testing.kit import Kit, Mode
 from interop.testing.kits import kit_for
 from interop.testing.samples import aligned, assert_same, varied
 from interop.testing.suite.expectations import among
-from interop.testing.suite.isolation import run_forked
+from interop.testing.suite.isolation import forking
 
 VALUES = varied("float32", (4, 6)) - 1
 
@@ -55,6 +55,7 @@ def check_under(name: str, mode: str) -> None:
 
 @among(lambda kit: bool(kit.modes()))
 def test_conversions_under_each_mode(kit: Kit) -> None:
-    for mode in kit.modes():
-        code = f"from {__name__} import check_under; check_under({kit.name!r}, {mode!r})"
-        assert run_forked(code).endswith("done\n"), mode
+    with forking(kit.name) as run:
+        for mode in kit.modes():
+            code = f"from {__name__} import check_under; check_under({kit.name!r}, {mode!r})"
+            assert run(code).endswith("done\n"), mode
