@@ -38,18 +38,31 @@ class _Difference:
 def assert_close(
     actual: Tree, expected: Tree, *, rtol: float | None = None, atol: float | None = None
 ) -> None:
-    """Fails unless every element has `abs(actual - expected) <= atol + rtol * abs(expected)`.
+    """Asserts that two tensors, or two containers of tensors, have nearly the same values.
 
-    Shapes and the containers' keys must match. Frameworks, devices, layouts and dtypes need not. A NaN
-    matches a NaN, and a leaf that is not numeric must be equal.
+    Every element must have `abs(actual - expected) <= atol + rtol * abs(expected)`. Shapes and the
+    containers' keys must match. Frameworks, devices, layouts and dtypes need not. A NaN matches a NaN, and
+    a leaf that is not numeric must be equal.
 
     Args:
-        rtol, atol: Each defaults to what suits the coarser dtype of the two tensors.
+        actual: A tensor of any framework, a number, a list of numbers, or a container of those.
+        expected: The same, with the values that `actual` should have.
+        rtol: The relative tolerance. By default it suits the coarser dtype of each two tensors, and is 0
+            for integers and booleans.
+        atol: The absolute tolerance, whose default is chosen in the same way.
 
     Raises:
-        AssertionError: It names the worst element, and its path in the container.
+        AssertionError: They differ. The message names the worst element, and its path in the container.
+        InteropError: A tolerance is negative or not finite, a container holds itself, or a tensor's
+            values cannot be read.
 
-    >>> assert_close({"w": np.float32([0.1, 0.2])}, {"w": [0.1, 0.2]})
+    Example:
+        >>> import numpy as np
+        >>> from interop.testing import assert_close
+        >>> assert_close({"w": np.float32([0.1, 0.2])}, {"w": [0.1, 0.2]})
+        >>> assert_close({"w": np.zeros(2)}, {"w": np.zeros(3)})
+        Traceback (most recent call last):
+        AssertionError: Not close at ['w']: got the shape (2,), expected (3,).
     """
     __tracebackhide__ = True
     for name, tolerance in (("rtol", rtol), ("atol", atol)):

@@ -33,9 +33,8 @@ def read_elements(x: Tensor) -> Elements:
         sparse = guarded(x, None, lambda: source.export(x))
         if isinstance(sparse, Sparse) and sparse.fill == 0:
             entries = read_entries(sparse)
-            return Elements(
-                spec, _widened(entries.value_array(), spec.dtype), np.stack(entries.coordinates(), 1)
-            )
+            cells = np.stack(entries.coordinates(), 1)
+            return Elements(spec, _widened(entries.value_array(), spec.dtype), cells)
     return Elements(spec, _widened(x, spec.dtype))
 
 

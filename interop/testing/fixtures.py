@@ -24,7 +24,12 @@ _FRAMEWORKS = pytest.StashKey[list["Framework"]]()
 
 @dataclass(frozen=True)
 class Framework:
-    """One backend on one device."""
+    """One backend on one device, which the fixture `framework` gives to a test.
+
+    Attributes:
+        name: The name of the backend, such as `"torch"`.
+        device: The name of the device, such as `"cpu"` or `"cuda:0"`.
+    """
 
     name: str
     device: str
@@ -33,22 +38,27 @@ class Framework:
         return f"{self.name}-{self.device}"
 
     def tensor(self, values: Any, dtype: Any = None, *, layout: str | None = None) -> Tensor:
-        """A new tensor of this framework on this device, from anything that `interop.to` reads.
+        """Returns a new tensor of this framework on this device.
 
-        By default it has NumPy's dtype for the values, or 32 bits where the framework cannot hold 64.
+        Args:
+            values: Anything that `interop.to` reads as one tensor, or a tuple of numbers.
+            dtype: By default this is NumPy's dtype for the values, or its 32-bit counterpart where the
+                framework cannot hold 64 bits.
+            layout: A sparse layout such as `"coo"`, as in `interop.to`.
+
+        Raises:
+            InteropError: The framework cannot hold the values, the dtype or the layout.
+
+        Example:
+            >>> Framework("numpy", "cpu").tensor([1, 2], "int8")
+            array([1, 2], dtype=int8)
         """
         kit, values = kit_for(self.name), list(values) if type(values) is tuple else values
         dtype = self._dtype_for(values) if dtype is None else read_dtype(dtype)
-        if (
-            layout in (None, "dense")
-            and kit.holds(dtype)
-            and dtype in STANDARD_DTYPES
-            and kit.capabilities.dense
-        ):
-            # By the framework's own call, as the library's users will make theirs.
-            return kit.make(
-                interop.to(values, "numpy", dtype=dtype, device="cpu", layout="dense"), self.device
-            )
+        is_dense = kit.capabilities.dense and layout in (None, "dense")
+        if is_dense and dtype in STANDARD_DTYPES and kit.holds(dtype):
+            on_host = interop.to(values, "numpy", dtype=dtype, device="cpu", layout="dense")
+            return kit.make(on_host, self.device)  # by the framework's own call, as users will make theirs
         return interop.to(values, self.name, dtype=dtype, device=self.device, layout=layout, copy=True)
 
     def _dtype_for(self, values: Any) -> str:
@@ -67,7 +77,13 @@ class Framework:
 
 @dataclass(frozen=True, eq=False)
 class Awkward:
-    """An input of a kind that often breaks a library. `tensor()` makes one, and `values` is what it shows."""
+    """An input of a kind that often breaks a library, which the fixture `awkward` gives to a test.
+
+    Attributes:
+        name: The kind of input, such as `"reversed"`, `"empty"` or `"bfloat16"`.
+        values: What the tensor shows, as a read-only float32 NumPy array.
+        tensor: A function that makes a new tensor of this kind.
+    """
 
     name: str
     values: Array
@@ -144,13 +160,20 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
 
 @pytest.fixture(scope="session")
 def framework(request: pytest.FixtureRequest) -> Framework:
-    """Each backend on each of its devices, with `name`, `device` and `tensor(values)`."""
+    """Runs a test once for each backend on each of its devices, and gives it that `Framework`.
+
+    The options `--interop-backend` and `--interop-device` choose among them. The run fails if one that is
+    asked for is missing.
+    """
     chosen: Framework = request.param
     return chosen
 
 
 @pytest.fixture(scope="session")
 def awkward(request: pytest.FixtureRequest, framework: Framework) -> Awkward:
-    """Each awkward input of each framework, with `name`, `values` and `tensor()`."""
+    """Runs a test once for each awkward input of each framework, and gives it that `Awkward`.
+
+    The inputs are the framework's own views, an empty tensor, a scalar, and its 16-bit floats.
+    """
     chosen: Awkward = request.param
     return chosen

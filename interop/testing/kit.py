@@ -29,6 +29,8 @@ class Kit:
         name: The name of the backend.
 
     Example:
+        >>> import numpy as np
+        >>> from interop.testing import Kit
         >>> kit = Kit("numpy")
         >>> kit.read(kit.make(np.float32([1, 2]))).tolist()
         [1.0, 2.0]
