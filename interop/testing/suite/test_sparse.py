@@ -1,7 +1,6 @@
 """Sparse tensors, against a dense reference built by NumPy."""
 
 import itertools
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -97,9 +96,8 @@ def should_share_values(x: Any, source: Kit, target: Kit, layout: str, copy: boo
 @pytest.mark.parametrize("case", ["ordered", "with a zero", "repeated", "out of range"])
 def test_every_copy_rule_layout_and_index_width(source: Kit, target: Kit, case: str) -> None:
     """The values, the form and the sharing are worked out here, and `explain` has to foresee them."""
-    cells = {"repeated": ORDERED[:, [0, 1, 1, 3, 4]], "out of range": ORDERED * [[1], [-1]]}.get(
-        case, ORDERED
-    )
+    outside = ORDERED * [[1], [-1 if source.pads_with_large_indices else 2]]
+    cells = {"repeated": ORDERED[:, [0, 1, 1, 3, 4]], "out of range": outside}.get(case, ORDERED)
     values = np.array([1, 2, 0 if case == "with a zero" else 3, 4, 5], np.float32)
     options = itertools.product(("int32", "int64"), (None, *layouts(target)), (None, False, True))
     for width, asked, copy in options:
@@ -107,17 +105,13 @@ def test_every_copy_rule_layout_and_index_width(source: Kit, target: Kit, case: 
             note = f"{source} {name} with {width} indices to {target}, layout={asked!r}, copy={copy}"
             layout = asked or (name if name in layouts(target) else "coo")
             shares = case != "repeated" and should_share_values(x, source, target, layout, copy)
-            calls = (
-                partial(f, x, target.name, layout=asked, copy=copy) for f in (interop.explain, interop.to)
-            )
             if case == "out of range" or (copy is False and not shares):
-                for call in calls:
-                    with pytest.raises(
-                        interop.InteropError, match=case if case == "out of range" else "copy"
-                    ):
-                        call()
+                for call in (interop.explain, interop.to):
+                    with pytest.raises(interop.InteropError, match=case if cells is outside else "copy"):
+                        call(x, target.name, layout=asked, copy=copy)
                 continue
-            plan, result = (call() for call in calls)
+            plan = interop.explain(x, target.name, layout=asked, copy=copy)
+            result = interop.to(x, target.name, layout=asked, copy=copy)
             assert_canonical(target, result, reference(cells, values, SHAPE), note, cells)
             found, indices, _, _ = target.read_sparse(result)
             assert found == layout, note
@@ -125,10 +119,8 @@ def test_every_copy_rule_layout_and_index_width(source: Kit, target: Kit, case: 
             kept = given if result is x or (layout == name and given in widths) else widths[0]
             allowed = (kept, widths[0]) if case == "repeated" else (kept,)  # sorting writes them anew
             assert indices.dtype in allowed, f"{note}: the indices are {indices.dtype}"
-            is_shared = target.address(target.sparse_values(result)) == source.address(
-                source.sparse_values(x)
-            )
-            assert is_shared == shares, f"{note}: sharing should be {shares}"
+            addresses = target.address(target.sparse_values(result)), source.address(source.sparse_values(x))
+            assert (addresses[0] == addresses[1]) == shares, f"{note}: sharing should be {shares}"
             assert (plan.shares, plan.result) == (shares, interop.spec(result)), f"{note}: {plan}"
 
 
