@@ -13,6 +13,11 @@ import interop
 HIDE = "import sys; sys.modules.update(dict.fromkeys('torch tensorflow paddle jax sparse mlx cupy'.split()))"
 
 
+@pytest.fixture(autouse=True)
+def without_other_plugins(monkeypatch):
+    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
+
+
 def command(*arguments):
     return subprocess.run(
         [sys.executable, "-P", "-m", "interop", *map(str, arguments)], capture_output=True, text=True
@@ -66,6 +71,18 @@ def test_check_passes_the_example_plugin(plugins):
     assert sum(row["passed"] for row in results if (row["source"], row["target"]) == ("numpy", "grid")) > 8
 
 
+def check_broken(plugins, name, adapter, test):
+    folder = plugins(**{name: f"broken_backends:{adapter}"})
+    shutil.copy(Path(__file__).with_name("broken_backends.py"), folder)
+    (folder / "sitecustomize.py").write_text("import sys; sys.modules['ml_dtypes'] = None  # slow to import")
+    return command("check", "--backend", name, "-k", test)
+
+
+def test_sharded_tensors_that_no_kit_makes_fail_the_check(plugins):
+    done = check_broken(plugins, "sharding", "UncheckedShards", "test_shards")
+    assert (done.returncode, "its Kit must define make_sharded" in done.stdout) == (1, True)
+
+
 @pytest.mark.parametrize(
     ("name", "adapter", "test", "symptom"),
     [
@@ -74,13 +91,10 @@ def test_check_passes_the_example_plugin(plugins):
         ("leaking", "Leak", "test_the_deleter_runs_once", "(1, 0) == (1, 1)"),
         ("dangling", "EarlyRelease", "test_the_deleter_runs_once", "released while in use"),
         ("hasty", "CopyingShortcut", "test_shortcuts", "dtype=None, copy=None"),
-        ("sharding", "UncheckedShards", "test_shards", "must define make_sharded"),
     ],
 )
 def test_the_suite_catches_broken_adapters(plugins, name, adapter, test, symptom):
-    folder = plugins(**{name: f"broken_backends:{adapter}"})
-    shutil.copy(Path(__file__).with_name("broken_backends.py"), folder)
-    done = command("check", "--backend", name, "-k", test)
+    done = check_broken(plugins, name, adapter, test)
     assert done.returncode == 1
     assert symptom in done.stdout
     assert "FAILED" in done.stdout.splitlines()[-1] + done.stdout.splitlines()[-2]

@@ -63,7 +63,8 @@ def test_a_clean_up_that_never_works():
 @with_scipy
 def test_a_conversion_that_breaks_the_clean_ups_of_its_source(monkeypatch):
     def freezing(x, target, to=interop.to, **options):
-        x.data.flags.writeable = False
+        if options:
+            x.data.flags.writeable = False
         return to(x, target, **options)
 
     monkeypatch.setattr(interop, "to", freezing)
@@ -97,7 +98,7 @@ def widening(to, x, target, **options):
     ("name", "fault", "symptom"),
     [
         ("to", lambda to, x, target, copy, layout: to(x, target, layout=layout), "sharing should be"),
-        ("to", lambda to, x, target, copy, layout: to(x, target, copy=copy), "layout='csr'"),
+        ("to", lambda to, x, target, copy, layout: to(x, target, copy=copy), "layout='coo'"),
         ("to", widening, "the indices are int64"),
         ("explain", lambda explain, x, target, copy, layout: explain(x, target, layout=layout), "shares"),
     ],

@@ -186,6 +186,8 @@ class NativeKit(Kit):
         return [x._local_value()]
 
     def make_sparse(self, dense: Array, layout: str, device: str = "cpu") -> Any:
+        if dense.dtype == bool and device == "cpu":  # which Paddle stores, but has no kernel to make
+            return super().make_sparse(dense, layout)
         x = self.make(dense, device)
         return x.to_sparse_csr() if layout == "csr" else x.to_sparse_coo(dense.ndim)
 

@@ -74,7 +74,7 @@ def judge(kit: Kit, result: Any, values: Array, note: str, *, writable: bool = T
     values, device = values.astype(values.dtype.newbyteorder("="), order="C"), kit.device(result)
     native = functools.partial(kit.make, values, device)
     key = values.dtype.name, values.shape, values.tobytes(), device
-    _judge(kit, {"one of its kernels": kit.operate} | kit.operations(), result, native, ("reads", *key), note)
+    _judge(kit, {"reading it": kit.read} | kit.operations(), result, native, ("reads", *key), note)
     if writable:
         _judge(kit, writes(kit), result, native, ("writes", *key), note)
 

@@ -15,7 +15,7 @@ from subprocess import PIPE
 from typing import Any
 
 TIME_LIMIT = 240  # a hang detector, not a speed test
-_MODULES = ("torch", "torch._dynamo", "tensorflow", "paddle", "jax")
+_MODULES = ("torch", "torch._dynamo", "tensorflow", "paddle", "jax", "jax.experimental.sparse")
 _SETTINGS = {"TF_CPP_MIN_LOG_LEVEL": "2", "PYTHONIOENCODING": "utf-8"}
 _PYTHON = (sys.executable, "-P")  # -P keeps an unbuilt checkout in this folder from shadowing the package
 

@@ -1,5 +1,6 @@
 """Conversions under each of a framework's modes, in a process that can have more devices, and can crash."""
 
+import os
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -50,7 +51,8 @@ def check_under(name: str, mode: str) -> None:
         conversions["sparse"] = lambda: interop.to(VALUES, name, layout="coo")
     for function, convert in conversions.items():
         assert_same(run(convert), 2 * VALUES, f"{function} under {mode}")
-    print("done")
+    print("done", flush=True)
+    os._exit(0)  # a framework takes a second to shut down, which test_lifetime.py checks
 
 
 @among(lambda kit: bool(kit.modes()))

@@ -84,7 +84,7 @@ def should_share_values(x: Any, source: Kit, target: Kit, layout: str, copy: boo
     if source is target and layout == given_layout:
         return True
     if given.compacts_in_place or taken.compacts_in_place:  # then everything is shared, or nothing
-        same_form = layout == "csr" or taken.index_form in (given.index_form, "vectors")
+        same_form = layout == "csr" or taken.index_form == given.index_form
         same_indices = layout == given_layout and indices.dtype.name in index_dtypes(target, layout)
         is_read_only = source.capabilities.memory == "immutable" and taken.compacts_in_place
         if is_read_only or (layout == "csr" and not values.all()) or not (same_indices and same_form):
