@@ -88,11 +88,18 @@ class PublicNames(SphinxDirective):
 
 
 def check_reference(app: Sphinx, env: BuildEnvironment) -> None:
-    """Warns, and so fails a strict build, unless the reference has just the public names."""
+    """Warns, and so fails a strict build, unless the reference has just the public names, and their hooks."""
     public = {f"{module}.{name}": v for module in PUBLIC_MODULES for name, v in public_names(module).items()}
+    hooks = {
+        f"{name}.{hook}"
+        for name, cls in public.items()
+        if inspect.isclass(cls)
+        for base in (cls, *private_bases(cls))
+        for hook in hooks_in(base)
+    }
     shown = {name for name, entry in env.domains.python_domain.objects.items() if not entry.aliased}
     logger = logging.getLogger(__name__)
-    for name in sorted(public.keys() - shown):
+    for name in sorted({*public, *hooks} - shown):
         logger.warning("%s is missing from the reference. Does it have a docstring?", name)
     for name in sorted(shown - {*public, *PUBLIC_MODULES}):
         if name.rpartition(".")[0] in PUBLIC_MODULES:

@@ -3,6 +3,7 @@
 import contextlib
 import doctest
 import importlib
+import inspect
 import io
 import re
 import runpy
@@ -17,6 +18,8 @@ import numpy as np
 import pytest
 
 import interop
+import interop.backend
+import interop.testing
 from interop.testing.suite.isolation import run_isolated
 
 ROOT = Path(__file__).parent.parent
@@ -124,6 +127,43 @@ def test_docstrings(module, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     failed, tried = doctest.testmod(importlib.import_module(f"interop.{module}"), extraglobs={"np": np})
     assert (failed, tried > 0) == (0, True)
+
+
+def public(*modules):
+    """The functions and classes of these modules. A constant is described on its page of the reference."""
+    found = {
+        f"{module.__name__}.{name}": getattr(module, name) for module in modules for name in module.__all__
+    }
+    return {name: value for name, value in found.items() if inspect.isroutine(value) or is_our_class(value)}
+
+
+def is_our_class(value):
+    return inspect.isclass(value) and value.__module__.partition(".")[0] == "interop"
+
+
+def undocumented(name, value):
+    """`name` if it has no docstring, and likewise its public methods, properties and inner classes."""
+    docstring = value.__doc__ or ""
+    if not docstring.strip() or re.fullmatch(r"\w+\(.*\)", docstring):  # a dataclass makes one up
+        yield name
+    for base in filter(is_our_class, value.__mro__) if inspect.isclass(value) else ():
+        for member in vars(base):
+            inner = inspect.getattr_static(value, member)
+            is_hook = inspect.isroutine(inner) or isinstance(inner, property) or is_our_class(inner)
+            if is_hook and not member.startswith("_"):
+                yield from undocumented(f"{name}.{member}", getattr(value, member))
+
+
+def test_every_public_name_and_hook_has_a_docstring():
+    names = public(interop, interop.backend, interop.testing)
+    assert [lacking for name, value in names.items() for lacking in undocumented(name, value)] == []
+
+
+def test_every_public_function_has_an_example():
+    functions = {
+        name: value for name, value in public(interop, interop.testing).items() if inspect.isroutine(value)
+    }
+    assert [name for name, function in functions.items() if ">>>" not in (function.__doc__ or "")] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda path: path.relative_to(ROOT).as_posix())
