@@ -20,7 +20,7 @@ import pytest
 import interop
 import interop.backend
 import interop.testing
-from interop.testing.suite.isolation import run_isolated
+from interop.testing.suite.isolation import run_forked
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/**/*.md"))]
@@ -84,7 +84,7 @@ def run_page(page):
 def test_code_blocks():
     """The pages register backends, so they share one process of their own."""
     main = "import runpy, sys; runpy.run_path(sys.argv.pop(1), run_name='__main__')"
-    assert run_isolated(main, __file__, *map(str, PAGES)).split("\n")[-2] == f"{len(PAGES)} pages ran."
+    assert run_forked(main, __file__, *map(str, PAGES)).split("\n")[-2] == f"{len(PAGES)} pages ran."
 
 
 @pytest.mark.parametrize(
