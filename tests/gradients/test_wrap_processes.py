@@ -13,7 +13,7 @@ from numpy.testing import assert_array_equal
 
 import interop
 from interop.testing.suite.expectations import differentiates
-from interop.testing.suite.isolation import run_isolated
+from interop.testing.suite.isolation import run_forked, run_isolated
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc, or pins the process to a core")
 
@@ -94,7 +94,7 @@ try:
 except interop.InteropError as error:
     print(error)
 """
-    value, advice = run_isolated(ONE_CORE + code).splitlines()
+    value, advice = run_forked(ONE_CORE + code).splitlines()
     assert value == "4"
     assert "PJRT_NPROC=4" in advice
 
@@ -159,6 +159,7 @@ def test_results_and_gradients_return_to_the_callers_device():
         import jax, jax.numpy as jnp, numpy as np
         import interop
 
+        jax.config.update("jax_num_cpu_devices", 2)
         square = interop.wrap(lambda x: x * x, "torch", out=lambda x: x)
         x = jax.device_put(jnp.array([1.0, 2.0]), jax.devices()[1])
         y, pull = jax.vjp(square, x)
@@ -167,7 +168,7 @@ def test_results_and_gradients_return_to_the_callers_device():
         sharded = jax.device_put(x, jax.NamedSharding(mesh, jax.P("x")))
         print(jax.jit(jax.grad(lambda x: square(x).sum()))(sharded).tolist())
     """
-    printed = run_isolated(code, env={"JAX_NUM_CPU_DEVICES": "2", "PJRT_NPROC": "4"})
+    printed = run_forked(code, env={"PJRT_NPROC": "4"})
     assert printed.splitlines() == ["1 1 [2.0, 8.0]", "[2.0, 4.0]"]
 
 
@@ -181,7 +182,7 @@ def test_paddle_to_static_breaks_its_graph():
         paddle.jit.to_static(lambda x: square(x * 2) * 3, full_graph=False)(x).sum().backward()
         print(x.grad.tolist())
     """
-    assert run_isolated(code).strip() == "[24.0, 48.0]"
+    assert run_forked(code).strip() == "[24.0, 48.0]"
 
 
 @pytest.mark.needs("paddle", "torch")

@@ -6,7 +6,7 @@ from numpy.testing import assert_array_equal
 
 import interop
 from interop.testing import assert_close
-from interop.testing.suite.isolation import run_isolated
+from interop.testing.suite.isolation import run_forked
 
 ONES = np.ones(64, np.float32)
 RANDOM = "torch", "tensorflow", "paddle"
@@ -111,13 +111,15 @@ def test_each_call_on_a_constant_draws_its_own_mask(source, target):
 def test_two_calls_on_several_devices():
     code = """
         import jax, numpy as np, torch, interop
+        jax.config.update("jax_num_cpu_devices", 2)
         mesh = jax.sharding.Mesh(np.array(jax.devices()), "x")
+        assert mesh.size == 2
         x = jax.device_put(np.ones(64, np.float32), jax.NamedSharding(mesh, jax.P("x")))
         once = jax.jit(interop.wrap(lambda x: torch.dropout(x, 0.5, True), "torch", out=lambda x: x))
         looped = lambda x: jax.lax.scan(lambda c, _: (c, once(x)), 0, length=3)[1]
         print(len(np.unique(np.vstack(jax.jit(lambda x: [once(x), once(x), looped(x)])(x)), axis=0)))
     """
-    assert run_isolated(code, env={"JAX_NUM_CPU_DEVICES": "2", "PJRT_NPROC": "4"}).strip() == "5"
+    assert run_forked(code, env={"PJRT_NPROC": "4"}).strip() == "5"
 
 
 @called_from("jax", "tensorflow")
