@@ -297,6 +297,9 @@ def check_coo(axes: Sequence[_Array], shape: Sequence[int]) -> tuple[bool, bool]
 def is_canonical(
     shape: tuple[int, ...], layout: str, form: str, values: DenseFields, indices: Sequence[DenseFields]
 ) -> bool: ...
+def rewrite_indices(
+    parts: list[Buffer], given: str, wanted: str, rank: int, count: int, dtype: str
+) -> list[Buffer]: ...
 def check_csr(pointers: _Array, columns: _Array, width: int) -> tuple[bool, bool]: ...
 def expand_pointers(
     pointers: _Array, out_rows: _Array, columns: _Array | None = None, out_columns: _Array | None = None

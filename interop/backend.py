@@ -3,8 +3,7 @@
 from interop._base.aliases import Tensor
 from interop._base.cuda import order_streams
 from interop._base.devices import device_name, split_device
-from interop._base.dtypes import ALL_DTYPES, FLOAT8_DTYPES, STANDARD_DTYPES, is_numeric
-from interop._base.dtypes import unsupported as dtype_error
+from interop._base.dtypes import ALL_DTYPES, FLOAT8_DTYPES, STANDARD_DTYPES, dtype_error, is_numeric
 from interop._base.errors import (
     InteropBufferError,
     InteropTypeError,

@@ -9,7 +9,7 @@ import torch
 
 from interop.backend import STANDARD_DTYPES, Buffer, InteropBufferError
 
-_Tensor, _Parameter = torch.Tensor, torch.nn.Parameter
+_Tensor, _Parameter, _STRIDED = torch.Tensor, torch.nn.Parameter, torch.strided
 _is_neg, _is_conj, _is_pinned = _Tensor.is_neg, _Tensor.is_conj, _Tensor.is_pinned
 _storage_of, _to_numpy = _Tensor.untyped_storage, _Tensor.numpy
 _Storage: Any = torch.UntypedStorage.__base__  # whose methods have no wrappers in Python
@@ -89,11 +89,19 @@ def export_host(x: Any, borrow: Borrow, can_anchor: bool) -> Buffer:
 def exporter(
     is_tracing: Callable[[], bool], borrow: Borrow, can_anchor: bool, uses_cuda: Callable[[], bool] | None
 ) -> Callable[[Any], Any]:
+    # A sparse tensor is found by a C++ exception, which is slow. Asking would slow every dense one, so that
+    # starts only once the program has shown that it has others.
+    asks_layout = False
+
     def export(x: Any) -> Any:
+        nonlocal asks_layout
         if (type(x) is _Tensor or type(x) is _Parameter) and x.is_cpu and not (_is_neg(x) or is_tracing()):
+            if asks_layout and x.layout is not _STRIDED:
+                return None
             try:
                 buffer = export_host(x, borrow, can_anchor)
             except (RuntimeError, BufferError, TypeError):
+                asks_layout |= x.layout is not _STRIDED
                 return None
             may_be_filling = uses_cuda is not None and uses_cuda() and _is_pinned(x)
             if not may_be_filling and (buffer.itemsize < 8 or not _is_conj(x)):

@@ -97,11 +97,11 @@ def read_dtype(given: object) -> str:
     return name
 
 
-def unsupported(name: str) -> InteropTypeError:
+def dtype_error(name: str) -> InteropTypeError:
     """Returns the error to raise for data whose dtype, called `name`, cannot be converted.
 
     Example:
-        >>> print(unsupported("qint8"))
+        >>> print(dtype_error("qint8"))
         A tensor of dtype qint8 cannot be converted. Dequantize it first.
     """
     advice = "Cast it to a supported dtype, such as float32, in its own framework first."

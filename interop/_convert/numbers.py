@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from interop._base.aliases import Array
-from interop._base.dtypes import ALL_DTYPES, unsupported
+from interop._base.dtypes import ALL_DTYPES, dtype_error
 from interop._base.errors import MAX_DEPTH, InteropValueError, cycle_error, depth_error
 from interop._base.spec import Spec
 from interop._convert.provisional import provisional
@@ -40,7 +40,7 @@ def is_number_list(x: object) -> bool:
 
 def made_by_copying(reason: str, values: Array) -> Deferred:
     if values.dtype.name not in ALL_DTYPES:
-        raise unsupported(values.dtype.name)
+        raise dtype_error(values.dtype.name)
     return Deferred(reason, Spec(None, values.dtype.name, values.shape), lambda: values)
 
 

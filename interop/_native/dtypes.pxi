@@ -30,7 +30,7 @@ cdef int fill_dtype_tables() except -1:
 cdef int dtype_by_name(name) except -1:
     number = DTYPE_NUMBERS.get(name)
     if number is None:
-        raise dtypes.unsupported(name)
+        raise dtypes.dtype_error(name)
     return number
 
 
@@ -39,7 +39,7 @@ cdef int dtype_by_dlpack(DLDataType given) except -1:
     if given.lanes == 1 and given.code < 16 and given.bits % 8 == 0 and given.bits <= 128:
         number = NUMBERS_BY_DLPACK[given.code][given.bits // 8]
     if number < 0:
-        raise dtypes.unsupported(f"(DLPack code {given.code}, {given.bits} bits, {given.lanes} lanes)")
+        raise dtypes.dtype_error(f"(DLPack code {given.code}, {given.bits} bits, {given.lanes} lanes)")
     return number
 
 

@@ -1,4 +1,24 @@
-# Recognises a sparse tensor that needs no repair. Any other is read, or refused, by _convert/sparse/read.py.
+# Quick steps of the sparse route. A tensor that is not canonical is read, or refused, by _convert/sparse/read.py.
+
+
+def rewrite_indices(list parts not None, given, wanted, int rank, int64_t count, dtype):
+    """New COO indices as "vectors" or "axes_first", from Buffers on the host in the `given` form."""
+    cdef int number = dtype_by_name(dtype), axis
+    cdef list shapes = [(count,)] * rank if wanted == "vectors" else [(rank, count)]
+    cdef list made = [buffer_of_shape(shape, None, number, NULL) for shape in shapes]
+    cdef Buffer vector, out
+    for out in made:
+        give_memory(out, False)
+        out.writer = INTEROP
+    for axis in range(rank):
+        vector = parts[axis if given == "vectors" else 0]
+        if given != "vectors":
+            vector = vector._row(axis) if given == "axes_first" else vector._box(((0, count), (axis, axis + 1)))
+        if vector.nbytes != count * vector.size:
+            raise ValueError(f"expected {count} indices")
+        out = made[axis if wanted == "vectors" else 0]
+        write_as(vector, out.data + (0 if wanted == "vectors" else axis * count * out.size), number, False)
+    return made
 
 
 cdef inline bint is_plain_part(Buffer buffer) noexcept:

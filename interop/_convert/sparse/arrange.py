@@ -10,7 +10,7 @@ from interop._convert.sparse.layouts import IndexForm, is_structured
 from interop._convert.sparse.order import in_order
 from interop._convert.sparse.parts import Parts, new_array, new_indices
 from interop._convert.sparse.structured import structured
-from interop._core import Buffer, LoadedBackend, expand_pointers
+from interop._core import Buffer, LoadedBackend, expand_pointers, rewrite_indices
 
 _POINTER_BLOCK = 1 << 16
 
@@ -31,7 +31,7 @@ def arrange(
 ) -> Parts:
     """For parts that do not fit. `block` is the source's, which reading it may have spread out."""
     dtype = wanted.dtypes[0]
-    if is_structured(layout, parts.shape) and parts.layout != layout:
+    if parts.layout != layout and is_structured(layout, parts.shape):
         parts = structured(parts, layout, block, target)
     elif parts.canonical and parts.layout == layout != "coo":  # the columns are many, and so keep their width
         stored = parts.indices[-1].spec.dtype
@@ -50,9 +50,10 @@ def _retyped(indices: Buffer, dtype: str) -> Dense:
 
 
 def _as_coo(parts: Parts, form: str, dtype: str) -> list[Dense]:
-    if (parts.form, form) == ("axes_first", "vectors"):
-        matrix = parts.indices[0].on_host()
-        return [_retyped(matrix._row(axis), dtype) for axis in range(len(parts.shape))]
+    if parts.layout == "coo" and form != "entries_first":  # each axis is then one run of memory
+        given = list(map(Dense.on_host, parts.indices))
+        made = rewrite_indices(given, parts.form, form, len(parts.shape), parts.count, dtype)
+        return [Dense(None, NEUTRAL, buffer) for buffer in made]
     indices, axes = new_indices(form, len(parts.shape), parts.count, dtype)
     if parts.layout == "csr":
         pointers, columns = parts.index_arrays()

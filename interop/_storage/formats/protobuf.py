@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from interop._base.aliases import Tree
-from interop._base.dtypes import STANDARD_DTYPES, unsupported
+from interop._base.dtypes import STANDARD_DTYPES, dtype_error
 from interop._base.errors import InteropTypeError, InteropValueError, missing_package, type_name
 from interop._core import Buffer
 from interop._storage.failures import corrupt, shown
@@ -103,12 +103,12 @@ def unknown_fields(message: Any) -> set[int]:
 
 def _read_dense(message: Any) -> DenseRecord:
     if not re.fullmatch(r"[<>|=]?[biufc]\d\d?|[a-z]{3,7}\d{0,3}", message.dtype):
-        raise unsupported(shown(message.dtype)) if message.dtype else corrupt("the message has no dtype")
+        raise dtype_error(shown(message.dtype)) if message.dtype else corrupt("the message has no dtype")
     data = MemorySource(message.buffer)
     shape = read_extents(list(message.shape), "a shape")
     array = array_record(np.dtype(message.dtype), shape, False, data.size, lambda: data.take(0, data.size))
     if not isinstance(array, DenseRecord):
-        raise unsupported(array.dtype.name)
+        raise dtype_error(array.dtype.name)
     return array
 
 

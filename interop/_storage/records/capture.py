@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from interop._base.aliases import Array, Tensor, Tree
-from interop._base.dtypes import ALL_DTYPES, unsupported
+from interop._base.dtypes import ALL_DTYPES, dtype_error
 from interop._base.errors import InteropError, InteropValueError, type_name
 from interop._base.opaque import Opaque
 from interop._convert import (
@@ -277,7 +277,7 @@ def _require_rank(shape: tuple[int, ...]) -> None:
 def _capture_dense(tensor: Dense) -> DenseRecord:
     found = tensor.spec
     if found.dtype not in ALL_DTYPES:
-        raise unsupported(found.dtype)
+        raise dtype_error(found.dtype)
     _require_rank(found.shape)
 
     fetch = partial(guarded, tensor.tensor, None, tensor.on_host)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from interop._base.aliases import Array
-from interop._base.dtypes import ALL_DTYPES, NARROWER, bits_of, itemsize, unsupported
+from interop._base.dtypes import ALL_DTYPES, NARROWER, bits_of, dtype_error, itemsize
 from interop._base.sharding import Box, whole_box
 from interop._convert import as_written, copied, kept, part_of
 from interop._core import Buffer, allocate
@@ -127,7 +127,7 @@ def array_record(
 ) -> DenseRecord | Array:
     """An array of `size` bytes. One that is not numeric is read now, and passes through as in `to`."""
     if dtype.hasobject:
-        raise unsupported("object")
+        raise dtype_error("object")
     if math.prod(shape) * dtype.itemsize != size:
         raise corrupt(f"a {dtype.name} array of shape {shape} does not have the size of its {size:,} bytes")
     if dtype.name not in ALL_DTYPES:
