@@ -49,6 +49,13 @@ def like_others(a: jax.Array, b: paddle.Tensor, c: Strict) -> None:
     assert_type(interop.to(y, c), Strict)
     assert_type(interop.to(y, a, layout="coo"), Any)
 
+def are_not_any(a: torch.Tensor, b: jax.Array, c: paddle.Tensor, d: tf.Tensor, e: Strict) -> None:
+    print(end=a)  # type: ignore[call-overload]
+    print(end=b)  # type: ignore[call-overload]
+    print(end=c)  # type: ignore[call-overload]
+    print(end=d)  # type: ignore[call-overload]
+    print(end=e)  # type: ignore[call-overload]
+
 def generic(x: Either) -> Either:
     return interop.to(interop.to(x, "numpy"), x)
 
@@ -75,11 +82,21 @@ import jax, interop
 
 def like(x: jax.Array) -> None:
     assert_type(interop.to(1.0, x), jax.Array)
+    print(end=x)  # type: ignore[call-overload]
 """
+# These define no tensor type, and are most of what mypy would read.
+UNRELATED = [
+    *(f"torch.{name}" for name in ("_inductor", "_dynamo", "_functorch", "_export", "_higher_order_ops")),
+    *(f"torch.{name}" for name in ("ao", "distributed", "distributions", "fx", "onnx", "optim", "utils")),
+    *(f"paddle.{name}" for name in ("distributed", "incubate", "jit", "nn", "static", "utils", "vision")),
+    *("jaxlib.mlir", "jax._src.pallas", "filelock", "matplotlib", "rich", "httpx", "google", "PIL"),
+]
 
 
-def errors(program, folder, cache, settings=""):
+def errors(program, folder, cache, *unseen):
     (folder / "use.py").write_text(program)
+    skipped = ",".join(f"{name}.*" for name in (*UNRELATED, *unseen))
+    settings = f"[mypy-{skipped}]\nfollow_imports = skip\nfollow_imports_for_stubs = True\n"
     (folder / "mypy.ini").write_text(f"[mypy]\nstrict = True\nfollow_imports = silent\n{settings}")
     options = ["--config-file", folder / "mypy.ini", "--cache-dir", cache]
     command = [sys.executable, "-m", "mypy", *options, folder / "use.py"]
@@ -95,5 +112,4 @@ def test_results_and_wrapped_functions_are_typed(tmp_path, cache):
 
 @pytest.mark.needs("jax", "mypy")
 def test_a_framework_with_no_types_does_not_hide_the_others(tmp_path, cache):
-    unseen = "[mypy-torch.*,paddle.*,tensorflow.*]\nfollow_imports = skip\nfollow_imports_for_stubs = True\n"
-    assert errors(WITHOUT_OTHERS, tmp_path, cache.mkdir("types-jax"), unseen) == []
+    assert errors(WITHOUT_OTHERS, tmp_path, cache.mkdir("types-jax"), "torch", "paddle", "tensorflow") == []

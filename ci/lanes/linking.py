@@ -10,14 +10,12 @@ from pathlib import Path
 import nox
 from packaging.requirements import Requirement
 
-SITE = Path(sysconfig.get_path("purelib"))
-
 
 def _with_dependencies(packages: tuple[str, ...]) -> Iterator[importlib.metadata.Distribution]:
     """Those that are installed here, and no others, so that the lane has only what it asked for."""
     queue, seen = list(map(Requirement, packages)), set()
     for wanted in queue:
-        found = next(iter(importlib.metadata.distributions(name=wanted.name, path=[str(SITE)])), None)
+        found = next(iter(importlib.metadata.distributions(name=wanted.name)), None)
         for extra in {"", *wanted.extras} if found else ():
             if (found.name, extra) not in seen:
                 seen.add((found.name, extra))
@@ -30,14 +28,15 @@ def _with_dependencies(packages: tuple[str, ...]) -> Iterator[importlib.metadata
 def link_installed(session: nox.Session, *packages: str) -> None:
     """By hard links, bytecode included. pip can replace those without harm to the originals."""
     target = Path(sysconfig.get_path("purelib", "venv", {"base": session.virtualenv.location}))
-    if not target.is_dir() or target.stat().st_dev != SITE.stat().st_dev:
-        return
     present = {found.name for found in importlib.metadata.distributions(path=[str(target)])}
     for found in _with_dependencies(packages):
-        for file in () if found.name in present else found.files or ():
+        site = Path(found.locate_file(""))
+        if found.name in present or not target.is_dir() or target.stat().st_dev != site.stat().st_dev:
+            continue
+        for file in found.files or ():
             bytecode = file.parent / "__pycache__" / f"{file.stem}.{sys.implementation.cache_tag}.pyc"
             for name in (file, bytecode) if file.suffix == ".py" else (file,):
                 # A script, which lies outside, would start the other environment's Python.
-                if name.parts[0] != ".." and (SITE / name).exists() and not (target / name).exists():
+                if name.parts[0] != ".." and (site / name).exists() and not (target / name).exists():
                     (target / name).parent.mkdir(parents=True, exist_ok=True)
-                    os.link(SITE / name, target / name)
+                    os.link(site / name, target / name)

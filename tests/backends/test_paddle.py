@@ -5,7 +5,7 @@ import pytest
 
 import interop
 from interop import InteropError, to
-from interop.testing.suite.isolation import run_isolated
+from interop.testing.suite.isolation import run_forked, run_isolated
 
 pytestmark = pytest.mark.needs("paddle")
 
@@ -64,7 +64,7 @@ def test_sparse_oddities(paddle):
 
 
 def test_the_deleter_table_and_static_graphs():
-    run_isolated("""
+    run_forked("""
         import gc, weakref
         import numpy as np, paddle, pytest
         from interop import InteropError, to
@@ -113,7 +113,7 @@ def test_a_view_is_copied_unless_sharing_is_demanded():
 
 
 def test_static_mode_from_the_first_call_on():
-    run_isolated("""
+    run_forked("""
         import numpy as np, paddle, pytest
         from interop import InteropError, explain, spec, to, unstack
 

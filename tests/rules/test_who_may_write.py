@@ -13,7 +13,7 @@ import interop
 from interop import batches, explain, stack, to
 from interop.testing.samples import aligned, assert_same
 from interop.testing.suite.expectations import among
-from interop.testing.suite.isolation import run_isolated
+from interop.testing.suite.isolation import run_forked
 from interop.testing.suite.producer import CountingProducer, settle
 
 VALUES = np.arange(1024, dtype=np.float32).reshape(16, 64)
@@ -195,7 +195,7 @@ def test_without_the_storage_swap_a_torch_tensor_is_copied():
         assert all(y.tolist() == x.tolist() for y in (*results, *slices))
         assert interop.explain(x, "numpy").shares
     """
-    run_isolated(code, env={"INTEROP_PUBLIC_ROUTES": "1"})
+    run_forked(code, env={"INTEROP_PUBLIC_ROUTES": "1"})
 
 
 @among(lambda kit: kit.name in ("torch", "paddle"))

@@ -37,13 +37,15 @@ def pytest_addoption(parser):
 
 
 @pytest.fixture
-def run(tmp_path):
+def run(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
+
     def run(*options, tests=TESTS, installed=None):
         hidden = set(interop.available()) - set(installed) if installed else ()
         hiding = f"import sys; sys.modules.update(dict.fromkeys({sorted(hidden)}))"
         (tmp_path / "conftest.py").write_text(hiding + CONFTEST)
         (tmp_path / "test_it.py").write_text(tests)
-        command = [sys.executable, "-m", "pytest", "-v", "-p", "no:hypothesispytest", *options]
+        command = [sys.executable, "-m", "pytest", "-v", *options]
         done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
         return done.returncode, re.findall(r"::(\S+) PASSED", done.stdout), done.stdout + done.stderr
 
