@@ -21,11 +21,12 @@ def vjp_by_hand(vjp: Callable[..., Any], run: Run) -> tuple[list[Tensor], Pullba
     if not run.is_recorded:
         return run(taken), None
     # Copies, since the function may write to its own.
-    (args, kwargs), leaves = run.arguments.skeleton, [callee.take(x) for x in run.arguments.leaves(taken)]
+    arguments = run.arguments()
+    (args, kwargs), leaves = arguments.skeleton, [callee.take(x) for x in arguments.leaves(taken)]
     own, results = run(taken), run.results
     outputs = results.leaves(own)
     # The arrays of a traced sparse argument have no Slots. Nothing reads their gradients, so any will do.
-    slots = run.arguments.passed.pick(range(len(leaves)))
+    slots = arguments.passed.pick(range(len(leaves)))
     arrays = run.wanted.pick([None] * len(slots) + taken[len(slots) :])
     slots = run.wanted.pick(slots)
 

@@ -81,9 +81,7 @@ class Run:
         # The function gets its inputs where an eager call would have put them.
         on_gpu = lent_from and not is_host(lent_from) and self.callee.adapter.has_device(lent_from)
         self._device = lent_from if on_gpu else None
-        self.arguments = call.arguments
-        if constants := call.arguments.constants:
-            self.arguments = call.arguments._replace(constants=list(map(self._take_constant, constants)))
+        self._arguments = call.arguments
         self.random = random_state(self.callee) if self.is_recorded else None
         self.keeps_numbers = bool(lent_from)  # as Python's own, since `out=` gives their dtypes
         # The real or complex results that have no path to the inputs: on purpose, and perhaps by accident.
@@ -97,13 +95,18 @@ class Run:
         """One of the inputs, for the callee."""
         return self.callee.take(x, None, self._device, copy=bool(self.lent_from))
 
+    def arguments(self) -> Outline:
+        """With the callee's constants. They are made late, as it may record only what its own mode made."""
+        if self._arguments is self.call.arguments and (constants := self._arguments.constants):
+            self._arguments = self._arguments._replace(constants=list(map(self._take_constant, constants)))
+        return self._arguments
+
     def _take_constant(self, x: Any) -> Tensor:
         if isinstance(x, TracedSparse):
             return self.callee.take(x.rebuild(*map(self.side.values_of, self.inputs[x.arrays])), copy=True)
         # Nothing notices a change to a constant before the backward pass, so that gets its own.
-        return self.callee.take(
-            x, copy=self.is_recorded and classify(x, numeric=True) is not self.callee.loaded
-        )
+        is_foreign = classify(x, numeric=True) is not self.callee.loaded
+        return self.callee.take(x, copy=self.is_recorded and is_foreign)
 
     def vjp(self, take: Callable[[Tensor], Tensor] | None = None) -> tuple[list[Tensor], Pullback | None]:
         """The callee's dense outputs, and its pull-back to the wanted inputs. `take` may change those."""
@@ -113,7 +116,7 @@ class Run:
 
     def __call__(self, tensors: Sequence[Tensor]) -> list[Tensor]:
         function = self.call.function
-        args, kwargs = self.arguments.fill(tensors)
+        args, kwargs = self.arguments().fill(tensors)
         watch = VariableWatch(variables) if (variables := variables_in((args, kwargs))) else None
         outer = _running.set(self)
         try:

@@ -135,3 +135,4 @@ def test_an_argument_without_a_gradient_in_inference_mode():
     product, x = interop.wrap(lambda x, w: (x * w).sum(), "torch"), jax.numpy.array([1.0, 2.0])
     with torch.inference_mode():
         assert jax.grad(product)(x, x + 2).tolist() == [3, 4]
+        assert jax.grad(product)(x, np.float32([5, 6])).tolist() == [5, 6]

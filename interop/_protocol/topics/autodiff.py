@@ -5,7 +5,7 @@ from interop._protocol.own_calls import OwnCalls
 from interop._protocol.topics.dense import DenseHooks
 
 
-class GraphHooks(DenseHooks):
+class GradientHooks(DenseHooks):
     def gradients(self) -> Gradients | None:
         """Returns the `Gradients` behind `wrap`, or None if the framework does not differentiate."""
         return None
