@@ -142,7 +142,8 @@ def simulated_cuda(session: nox.Session) -> None:
     session.run(*PIP, "--target", str(site), "--no-deps", "cupy-cuda13x", "cuda-pathfinder")
     env = {"PYTHONPATH": f"{ROOT / 'tests/cuda'}:{site}"}
     simulate = (sys.executable, "-m", "pytest", "-q", "-p", "simulator", "-p", "no:cacheprovider")
-    suite = [f"interop/testing/suite/test_{name}.py" for name in ("dense", "lifetime", "errors", "over_time")]
+    topics = ("dense", "lifetime", "errors", "over_time", "kits")
+    suite = [f"interop/testing/suite/test_{name}.py" for name in topics]
     lanes = ["interop/testing/suite/test_streams.py", *map(str, ROOT.glob("tests/cuda/lane_*.py"))]
     with session.chdir(ROOT):
         everything = "--backend=numpy,torch,jax,cupy,tensorflow,paddle"
