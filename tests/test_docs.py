@@ -117,7 +117,8 @@ def modules_with_examples():
     package = Path(interop.__file__).parent
     for path in sorted(package.rglob("*.py")):
         if ">>>" in (source := path.read_text("utf-8")):
-            imported = set(re.findall(r">>> (?:import|from) (\w+)", source))
+            lists = map("".join, re.findall(r">>> (?:import (.*)|from (\w+))", source))
+            imported = set(re.findall(r"(?:^|, )(\w+)", ", ".join(lists)))
             module = ".".join(path.relative_to(package).with_suffix("").parts)
             yield pytest.param(module, marks=pytest.mark.needs(*imported - {"numpy"}))
 

@@ -269,16 +269,20 @@ def imported_adapters() -> list["Backend"]:
     return _imported_adapters(state())
 
 
+# Paddle's tracer takes minutes to look at a large sys.modules, and does not look into these.
+imported, _count_modules = sys.modules.get, sys.modules.__len__
+
+
 @lru_cache(1)
 def _imported_adapters(state: object) -> list["Backend"]:
     return _working_adapters(
-        e for e in _entries if e.adapter or any(map(sys.modules.get, e.modules[: 1 if e.package else 2]))
+        e for e in _entries if e.adapter or any(map(imported, e.modules[: 1 if e.package else 2]))
     )
 
 
 def state() -> tuple[int, int]:
     """Changes whenever `imported_adapters` may have."""
-    return len(sys.modules), len(_entries)
+    return _count_modules(), len(_entries)
 
 
 def _unknown_target(name: str) -> InteropError:

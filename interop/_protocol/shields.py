@@ -1,6 +1,5 @@
 """Keeps compilers that rewrite Python code out of this library, and out of the functions that it calls."""
 
-import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -41,7 +40,7 @@ class Shielded:
             gradients = None
             with suppress(Exception):  # reported if this framework ever calls or is called
                 gradients = None if adapter.name in self._in_use else adapter.gradients()
-            if gradients and sys.modules.get(gradients.compiler_module):
+            if gradients and registry.imported(gradients.compiler_module):
                 self._in_use[adapter.name] = gradients
                 self._function, self._update = map(gradients.shield, (self._function, self._update))
 
