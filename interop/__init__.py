@@ -9,6 +9,7 @@ from interop._protocol.registry import available, backend_of, register
 
 __version__ = "0.2.0"
 __all__ = [
+    "Comparison",
     "InteropError",
     "Opaque",
     "Plan",
@@ -18,6 +19,7 @@ __all__ = [
     "available",
     "backend_of",
     "batches",
+    "compare",
     "dumps",
     "explain",
     "functional",
@@ -30,6 +32,7 @@ __all__ = [
     "spec",
     "stack",
     "to",
+    "transfer",
     "unpack",
     "unstack",
     "wrap",
@@ -45,6 +48,8 @@ _LAZY = {
     "batches": "interop._batching.batches",
     "functional": "interop._gradients.functional",
     "wrap": "interop._gradients.wrapper",
+    **dict.fromkeys(("transfer", "compare"), "interop._models.api"),
+    "Comparison": "interop._models.comparison",
     **dict.fromkeys(("save", "load", "dumps", "loads"), "interop._storage.api"),
     **dict.fromkeys(("pack", "unpack"), "interop._storage.packing"),
 }
@@ -58,6 +63,8 @@ if TYPE_CHECKING:
     from interop._convert import explain, spec
     from interop._gradients.functional import functional
     from interop._gradients.wrapper import wrap
+    from interop._models.api import compare, transfer
+    from interop._models.comparison import Comparison
     from interop._storage.api import dumps, load, loads, save
     from interop._storage.packing import pack, unpack
     from interop._trees.containers import register_container

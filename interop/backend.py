@@ -20,6 +20,7 @@ from interop._protocol.adapter import Backend
 from interop._protocol.capabilities import Capabilities, SparseCapabilities
 from interop._protocol.forms import Deferred, Sharded, Sparse
 from interop._protocol.gradients import Gradients
+from interop._protocol.layers import Models
 from interop._protocol.own_calls import OwnCalls
 from interop._protocol.topics.dense import Shortcuts, Streams
 
@@ -36,6 +37,7 @@ __all__ = [
     "InteropBufferError",
     "InteropTypeError",
     "InteropValueError",
+    "Models",
     "OwnCalls",
     "Sharded",
     "Sharding",

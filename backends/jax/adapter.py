@@ -1,6 +1,7 @@
 """The adapter for JAX."""
 
 import functools
+import sys
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import cached_property
@@ -214,6 +215,13 @@ class Adapter(SparseAdapter, devices.DeviceAdapter):
         from .gradients import Primitives
 
         return Primitives()
+
+    def models(self) -> Any:
+        if "flax.nnx" not in sys.modules:
+            return None
+        from .layers import FlaxModels
+
+        return FlaxModels()
 
 
 def _sample() -> Buffer:

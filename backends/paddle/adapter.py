@@ -225,6 +225,11 @@ class Adapter(ShardAdapter, SparseAdapter, DeviceAdapter):
 
         return Primitives()
 
+    def models(self) -> Any:
+        from .layers import PaddleModels
+
+        return PaddleModels()
+
 
 def _prove_thread_state() -> Any:
     state = paddle.base.framework.global_var

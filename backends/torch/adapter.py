@@ -188,6 +188,11 @@ class Adapter(ShardAdapter, SparseAdapter, DeviceAdapter):
 
         return Primitives()
 
+    def models(self) -> Any:
+        from .layers import TorchModels
+
+        return TorchModels()
+
 
 def _prove_exchange() -> Exchange | None:
     exchange, sample = Exchange(_Tensor), torch.arange(3, device="cpu")[1:]

@@ -7,13 +7,16 @@ from interop._protocol.fast_paths import FastPaths
 from interop._protocol.gradients import FAST_PATHS
 from interop._protocol.topics.autodiff import GradientHooks
 from interop._protocol.topics.devices import DeviceHooks
+from interop._protocol.topics.models import ModelHooks
 from interop._protocol.topics.shards import ShardHooks
 from interop._protocol.topics.sparse import SparseHooks
 from interop._protocol.topics.threads import ThreadHooks
 from interop._protocol.topics.trees import TreeHooks
 
 
-class Backend(SparseHooks, ShardHooks, DeviceHooks, GradientHooks, TreeHooks, ThreadHooks, FastPaths):
+class Backend(
+    SparseHooks, ShardHooks, DeviceHooks, GradientHooks, ModelHooks, TreeHooks, ThreadHooks, FastPaths
+):
     """A subclass of this is the adapter for one framework.
 
     Set `name` and `types`, and write `import_dense`. Every other hook has a default that suits a DLPack

@@ -1,7 +1,10 @@
 """How the suite makes and reads a framework's tensors without going through `interop.to`."""
 
+import importlib
+import importlib.util
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -39,6 +42,10 @@ class Kit:
     pads_with_large_indices = False
     """Whether an index past the end marks an unused COO entry, and so is no error."""
 
+    channel_axis = -1
+    """The axis on which the framework's layers have an image's channels."""
+
+    _layer_library = ""  # whose module in kits/layers builds this framework's layers
     _has_higher_derivatives = False
     _has_complex_higher_derivatives = True  # if it has any
     _slow_side, _slow_products = 4096, 200  # the square matrices that keep a GPU busy
@@ -70,6 +77,13 @@ class Kit:
     def has_shards(self) -> bool:
         """Whether the backend has sharded tensors here."""
         return type(self.backend).import_sharded is not Backend.import_sharded
+
+    @property
+    def has_layers(self) -> bool:
+        """Whether the backend has layers here, for `transfer`."""
+        if self._layer_library:
+            return importlib.util.find_spec(self._layer_library) is not None
+        return self.backend.models() is not None
 
     def holds(self, dtype: str) -> bool:
         """Returns whether the framework, with its present settings, has the dtype of this name."""
@@ -229,6 +243,30 @@ class Kit:
     def local_shards(self, x: Any) -> list[Any]:
         """Returns this process's shards of `x` as dense tensors. A backend with sharded ones needs this."""
         raise self._lacking("sharded", "local_shards")
+
+    # Layers
+
+    def _layer_module(self) -> Any:
+        if not self._layer_library:
+            raise NotImplementedError(f"{self.name} has layers, so its Kit must define layers and run_layer.")
+        return importlib.import_module(f"interop.testing.kits.layers.{self._layer_library}")
+
+    def layers(self) -> dict[str, list[Callable[[Any], Any]]]:
+        """Returns, for each small model of the suite, a function for each way to write it in the framework.
+
+        A function is given an input, and returns a new model with random weights. A backend that defines
+        `models` needs this. `interop/testing/kits/layers/torch.py` has the models' names and sizes.
+        """
+        module = self._layer_module()
+
+        def build(make: Callable[[], Any], x: Any) -> Any:
+            return module.randomized(make(), x)
+
+        return {name: [partial(build, make) for make in ways] for name, ways in module.builders().items()}
+
+    def run_layer(self, model: Any, x: Any) -> Any:
+        """Returns the output of one of those models for the tensor `x`, in inference mode."""
+        return self._layer_module().run(model, x)
 
     # Sparse tensors
 

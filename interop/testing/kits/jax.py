@@ -25,6 +25,7 @@ def _behind_products(x: Any, side: int) -> Any:
 
 
 class NativeKit(Kit):
+    _layer_library = "flax"
     _has_higher_derivatives = True
     pads_with_large_indices = True
 

@@ -15,6 +15,8 @@ _FEW_KERNELS = ("uint16", "uint32", "uint64", "float8")  # Paddle can neither sl
 
 
 class NativeKit(Kit):
+    channel_axis = 1
+    _layer_library = "paddle"
     _has_higher_derivatives = True
     _has_complex_higher_derivatives = False  # its own second derivative of a product lacks a conjugate
 

@@ -15,6 +15,7 @@ def _visible_gpus() -> list[str]:
 
 
 class NativeKit(Kit):
+    _layer_library = "keras"
     _has_higher_derivatives = True
 
     def make(self, values: Array, device: str = "cpu") -> Any:

@@ -19,6 +19,8 @@ with warnings.catch_warnings(action="ignore"):  # torch's once-only notices abou
 
 
 class NativeKit(Kit):
+    channel_axis = 1
+    _layer_library = "torch"
     _has_higher_derivatives = True
 
     def make(self, values: Array, device: str = "cpu") -> Any:
