@@ -70,7 +70,8 @@ class FlaxModels(Models):
         if isinstance(stored, _Attribute):
             setattr(*stored, values)
         else:
-            stored.set_value(values)
+            with jax.core.eval_context():  # a watched layer may be running under a transform
+                stored.set_value(values)
 
     @contextmanager
     def inference(self, modules: Sequence[Any]) -> Iterator[None]:

@@ -56,6 +56,7 @@ class Linker:
             Weight, tuple[Weight, Unit]
         ] = {}  # of the target's weights that were filled whole
         self._images = self._latest_images()
+        self.was_late = False  # whether a layer was filled again when its weights may have been read already
         for pool in pairing.pools:
             waiting = deque(pool.sources)
             for source, target in zip(*pool, strict=True):
@@ -181,6 +182,7 @@ class Linker:
         waiting.remove(source)
         if source != self._sources[target]:
             self._link(source, target)
+            self.was_late |= entering is None and bool(self.writer)
         ours = self._entering(source)
         for link in self._links[target] if ours and entering else ():
             if ours and entering and self._flat_width(link) and (call := self._first_call(source)):

@@ -112,13 +112,24 @@ class LoosePairing:
             self.placed.update(loose.piece.weight for loose in (*sources, *targets))
 
     def _untie(self, pairing: Pairing) -> None:
-        """A source's head that is tied may be a bare weight of its own in the target."""
-        heads = [piece for group in pairing.left[0] for use in group for piece in use.unit.pieces.values()]
-        tied = [Loose(piece, False) for piece in heads if len(piece.weight.units) > 1]
-        bare = [loose for loose in self._free(self.left[1]) if loose.is_bare and not loose.is_optional]
-        for both in grouped(tied, bare, key=lambda loose, side: tuple(sorted(loose.piece.shape))):
-            if len(both[0]) == len(both[1]) == 1:
-                self._take(*both)
+        """For a head that one model ties to an embedding, and the other stores apart."""
+        ours, theirs = (
+            [use.unit.pieces["weight"] for (use, *_) in side if use.unit.kind == "linear" and use.calls(run)]
+            for side, run in zip(pairing.left, pairing.runs, strict=True)
+        )
+        tables = [unit.pieces["weight"] for unit in pairing.models[0].all_units() if unit.kind == "embedding"]
+        tied = [Loose(piece, False) for piece in ours if len(piece.weight.units) > 1]
+        bare = [loose for loose in self.left[1] if loose.is_bare and not loose.is_optional]
+        for sources, targets in (
+            (tied, bare),
+            ([Loose(piece, False) for piece in tables], [Loose(piece, False) for piece in theirs]),
+        ):
+            for both in grouped(sources, self._free(targets), lambda x, side: tuple(sorted(x.piece.shape))):
+                if len(both[0]) == len(both[1]) == 1:
+                    self._take(*both)
+        for head in (piece for piece in ours if piece.weight not in self.placed):
+            if any(np.array_equal(head.values(), table.values()) for table in tables):
+                self.placed.add(head.weight)
 
     def unplaced(self, model: Model) -> tuple[list[Unit], list[Weight], list[Weight]]:
         """The layers and the bare weights that have no counterpart, and the buffers, which need none."""

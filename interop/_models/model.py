@@ -185,28 +185,29 @@ class Model:
         return Unit(path, layer, pieces)
 
     def _describe(self) -> None:
-        holds_weights = {above for path, held in self._held.items() if held for above in ancestors(path)}
+        below: defaultdict[str, list[Weight]] = defaultdict(list)  # the weights of each module's parts
+        for path, held in self._held.items():
+            for above in ancestors(path):
+                below[above] += held.values()
         for path, module in self.modules.items():  # each comes before its parts
             held = self._held[path]
-            if self._is_part_of_a_layer(path):
+            if self._is_part_of_a_layer(path, [*held.values(), *below[path]]):
                 continue
             described = [self._unit(path, layer) for layer in self.hooks.describe(module)]
             units = [unit for unit in described if unit]
             if not units or len(units) < len(described):
                 own = {name: Piece.of(w) for name, w in held.items() if not w.is_buffer and not w.units}
-                is_leaf = path and own and path not in holds_weights
+                is_leaf = path and own and not below[path]
                 units = [Unit(path, Layer(CUSTOM, settings=_epsilon_of(module)), own)] if is_leaf else []
             self.units[path] = units
             for unit in units:
                 for weight in {piece.weight for piece in unit.pieces.values()}:
                     weight.units.append(unit)
 
-    def _is_part_of_a_layer(self, path: str) -> bool:
+    def _is_part_of_a_layer(self, path: str, weights: list[Weight]) -> bool:
         """As the projections of attention are. `pairs` can still name it."""
         above = set(ancestors(path))
-        claims = [
-            {unit for unit in weight.units if unit.path in above} for weight in self._held[path].values()
-        ]
+        claims = [{unit for unit in weight.units if unit.path in above} for weight in weights]
         if not claims:  # such as the dropout inside attention
             return any(len(self.units.get(ancestor, ())) > 1 for ancestor in above)
         if not all(claims):

@@ -61,6 +61,7 @@ class Port:
             linker.fill_loose(self.loose)
         run = trials.run_target(trials.lead, on_entry=linker.on_entry)
         linker.finish()
+        run = trials.run_target(trials.lead) if linker.was_late else run
         links, lead = linker.links, checks_of(linker.links, trials, trials.lead, run, tolerance)
         del run
         checks = [

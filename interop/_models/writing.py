@@ -8,6 +8,7 @@ from functools import partial
 import numpy as np
 
 from interop._base.aliases import Array, Tensor
+from interop._base.dtypes import FLOATING_DTYPES
 from interop._base.errors import InteropValueError
 from interop._convert import as_own, copied, export_dense
 from interop._core import Buffer, allocate, to
@@ -27,6 +28,24 @@ def _assign(place: Array, values: Array) -> None:
         copied(Buffer.from_numpy(values.transpose(order)), into=Buffer.from_numpy(block))
     else:
         place[...] = values
+
+
+def _cast(values: Array, weight: Weight) -> Array:
+    cast: Array = to(values, "numpy", dtype=weight.spec.dtype)
+    if weight.spec.dtype not in FLOATING_DTYPES or not values.size:
+        return cast
+    with np.errstate(invalid="ignore"):
+        if np.isfinite(to(np.array([values.min(), values.max()]), "numpy", dtype=weight.spec.dtype)).all():
+            return cast
+    overflowed = np.isfinite(values) & ~np.isfinite(cast)
+    if not overflowed.any():
+        return cast
+    if weight.is_buffer and not weight.units:  # a mask's fill, which the target has in its own dtype
+        return np.where(overflowed, weight.values().reshape(cast.shape), cast)
+    raise InteropValueError(
+        f"The target's {weight.path} is {weight.spec.dtype}, and the source's values are too large for that.",
+        "Give the target a wider dtype.",
+    )
 
 
 class Writer:
@@ -67,7 +86,7 @@ class Writer:
                 _assign(place, weight.values())
         for piece, values in pieces:
             if values.dtype != place.dtype:
-                values = to(values, "numpy", dtype=weight.spec.dtype)
+                values = _cast(values, weight)
             _assign(piece.view(place), values)
         if memory is None:
             weight.hooks.write(weight.stored, to(as_own(place), weight.hooks.read(weight.stored)))
