@@ -123,8 +123,8 @@ class Linker:
         unit, entering = link.source.use.unit, self._entering((link.source.use,))
         if (
             entering is None
-            or unit.form != link.target.use.unit.form
-            and link.source.rows is link.target.rows
+            or (unit.form != link.target.use.unit.form
+            and link.source.rows is link.target.rows)
         ):
             return 0
         is_flat = unit.kind in ELEMENTWISE and len(entering.shape) == 2

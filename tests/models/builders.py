@@ -51,6 +51,9 @@ class Framework:
 
         return self.model(wiring, x, **layers)
 
+    def table(self, embedding):
+        return embedding.weight
+
     def flatten(self, x):
         return self.ops.reshape(x, (x.shape[0], -1))
 
@@ -138,6 +141,9 @@ class Keras(Framework):
     def layer_norm(self, width, **epsilon):
         return self.nn.LayerNormalization(**epsilon)
 
+    def table(self, embedding):
+        return self.ops.convert_to_tensor(embedding.embeddings)
+
     def batch_norm(self, channels, epsilon=1e-3):
         return self.nn.BatchNormalization(epsilon=epsilon)
 
@@ -184,6 +190,9 @@ class Flax(Framework):
 
     def batch_norm(self, channels, epsilon=1e-5):
         return self.nn.BatchNorm(channels, epsilon=epsilon, rngs=self.rngs)
+
+    def table(self, embedding):
+        return embedding.embedding[...]
 
     def dropout(self, rate):
         return self.nn.Dropout(rate, rngs=self.rngs)

@@ -209,7 +209,19 @@ def test_the_tolerance_suits_the_dtype(ours):
 def test_a_weight_that_overflows_the_targets_dtype_is_refused(ours):
     source, target = two_layers(ours), two_layers(ours).half()
     source.layer0.weight.data[0, 0] = 1e6
-    refusal(ours, source, target, X, "layer0")
+    refusal(ours, source, target, X, "layer0.weight is float16, and the source's values are too large")
+
+
+@torch_only
+def test_a_masks_fill_stays_finite_in_a_narrower_dtype(ours):
+    def build(dtype):
+        model = ours.model(lambda m, x: (m.a(x) + m.mask).softmax(-1), a=ours.linear(4, 4)).to(dtype)
+        model.register_buffer("mask", ours.ops.full((3, 4), ours.ops.finfo(dtype).min, dtype=dtype).triu(1))
+        return model
+
+    target = build(ours.ops.float16)
+    interop.transfer(build(ours.ops.float32), target, X)
+    assert ours.ops.equal(target.mask, build(ours.ops.float16).mask)
 
 
 @between(("torch", "paddle"), ("flax", "torch"))

@@ -117,16 +117,12 @@ def language_model(framework, head):
     def hidden(m, ids):
         return framework.relu(m.hidden(m.embed(ids)))
 
-    def by_product(m, ids):
-        table = next(
-            getattr(m.embed, a) for a in ("weight", "embeddings", "embedding") if hasattr(m.embed, a)
-        )
-        return framework.ops.matmul(hidden(m, ids), framework.ops.transpose(table[...], (1, 0)))
-
     if head == "product":
-        if framework.backend == "torch":
-            return framework.model(lambda m, ids: hidden(m, ids) @ m.embed.weight.T, IDS, **parts)
-        return framework.model(by_product, IDS, **parts)
+        return framework.model(
+            lambda m, ids: framework.ops.einsum("btw,vw->btv", hidden(m, ids), framework.table(m.embed)),
+            IDS,
+            **parts,
+        )
     model = framework.model(
         lambda m, ids: m.head(hidden(m, ids)), IDS, head=framework.linear(4, 6, False), **parts
     )
@@ -153,9 +149,16 @@ def test_a_product_with_the_embedding_goes_to_a_head(ours, theirs, head):
 @torch_only
 def test_two_weights_that_differ_cannot_go_into_a_tied_one(ours):
     source, target = language_model(ours, "untied"), language_model(ours, "tied")
-    refusal(
-        ours, source, target, IDS, "one tied weight, embed.weight, for the source's embed.weight and head"
-    )
+    refusal(ours, source, language_model(ours, "product"), IDS, "no counterpart for the source's head")
+    refusal(ours, source, target, IDS, "one tied weight, head.weight, for the source's embed.weight and head")
+
+
+@torch_only
+@pytest.mark.parametrize("head", ["tied", "product"])
+def test_two_equal_weights_can(ours, head):
+    source = language_model(ours, "untied")
+    source.head.weight.data.copy_(source.embed.weight)
+    ported(ours, source, ours, language_model(ours, head), IDS)
 
 
 @torch_only
