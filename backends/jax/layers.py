@@ -81,10 +81,9 @@ class FlaxModels(Models):
             for holder in (module, *_held(module, nnx.Rngs | nnx.RngStream).values())
             for x in _variables_in(holder, module)
         ]
-        for attributes in map(vars, modules):
-            attributes.update(
-                dict.fromkeys(attributes.keys() & {"deterministic", "use_running_average"}, True)
-            )
+        for module in modules:
+            for flag in vars(module).keys() & {"deterministic", "use_running_average"}:
+                vars(module)[flag] = True
         try:
             yield
         finally:
@@ -97,7 +96,7 @@ class FlaxModels(Models):
     def watch(self, module: Any, around: Any) -> None:
         vars(module)["_interop_watcher"] = number = next(_numbers)
         _watchers[number] = around
-        object.__setattr__(module, "__class__", _watched(type(module)))
+        object.__setattr__(module, "__class__", _watched(module.__class__))
 
     def observe(
         self, module: Any, method: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
@@ -188,10 +187,8 @@ def _from_flipped(kernel: Any) -> Any:
 def _norm(module: Any) -> Any:
     if not isinstance(module, nnx.BatchNorm | nnx.LayerNorm | nnx.RMSNorm | nnx.GroupNorm | nnx.InstanceNorm):
         return None
-    parts, settings = (
-        {"weight": module.scale, "bias": getattr(module, "bias", None)},
-        {"epsilon": module.epsilon},
-    )
+    parts = {"weight": module.scale, "bias": getattr(module, "bias", None)}
+    settings = {"epsilon": module.epsilon}
     if isinstance(module, nnx.BatchNorm):
         parts |= {"mean": module.mean, "variance": module.var}
         return Layer("batch norm", parts, settings, {"momentum": module.momentum}, module.axis)

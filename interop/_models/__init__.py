@@ -1,6 +1,7 @@
-"""interop.transfer and interop.compare.
+"""interop.transfer and interop.compare, whose steps `port.py` takes in turn.
 
-`model.py` opens each model, and `runs.py` watches it run on the inputs from `examples.py`. `pairing.py` and
-`loose.py` decide what goes where, `placing.py` in what layout, and `writing.py` puts it there. `port.py` does
-all that in turn. `verdict.py` judges the outputs, and `causes.py` explains a difference.
+1. `model.py` opens each model, and `trials.py` watches it run on the inputs from `examples.py`.
+2. `pairing.py`, `loose.py` and `linking.py` decide what goes where.
+3. `placing.py` and `flattening.py` decide in what layout, and `filling.py` has `writing.py` put it there.
+4. `checks.py` judges the outputs, `causes.py` explains a difference, and `report.py` words it.
 """

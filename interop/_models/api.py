@@ -29,14 +29,14 @@ def transfer(
     and compares them layer by layer.
 
     Args:
-        source: A torch module, a Paddle layer, a built Keras layer or a Flax `nnx` module. It is never changed.
+        source: A torch module, a Paddle layer, a built Keras layer or a Flax `nnx` module. It never changes.
         target: Another such model. It keeps its dtype, its device and its parameter objects.
         inputs: An example for the source, in any framework. It is a tensor, a tuple of positional arguments
             or a dict of keyword arguments.
         target_inputs: The same for the target. By default they are `inputs`, with the channel axis moved if
             the two models' layers differ in that.
-        pairs: A dict from dotted paths in the source to those in the target, for the layers, blocks or weights
-            that cannot be matched unaided.
+        pairs: A dict from dotted paths in the source to those in the target, for the layers, blocks or
+            weights that cannot be matched unaided.
         rtol: How far a layer's outputs may be apart, relative to the largest of them. The default suits the
             coarsest dtype in either model.
         atol: An absolute error that is allowed on top of that.

@@ -49,11 +49,10 @@ def _activations(check: Check, tolerance: Tolerance) -> list[list[str]]:
 def _padding_row(link: Link) -> Cause | None:
     rows = [unit.layer.settings.get("zero row") for unit in _units(link)]
     for side, name, row in zip((link.target, link.source), ("target", "source"), rows, strict=True):
-        values = side.pieces["weight"].values() if row is not None and rows[0] != rows[1] else None
-        if values is not None and row < len(values) and values[row].any():
+        if row is not None and rows[0] != rows[1] and side.pieces["weight"].values()[row : row + 1].any():
             return Cause(
-                f"Paddle's padding_idx is {rows[0]} in the source and {rows[1]} in the target. It gives zeros for "
-                f"that id, where row {row} of the {name}'s weight is not zero.",
+                f"Paddle's padding_idx is {rows[0]} in the source and {rows[1]} in the target. It gives "
+                f"zeros for that id, where row {row} of the {name}'s weight is not zero.",
                 "Leave padding_idx out, or make that row zero.",
             )
     return None
@@ -87,7 +86,7 @@ def _activation_cause(check: Check, found: list[list[str]]) -> Cause:
     ours, theirs = _last_of(check, "activation")
     subject = "The activation" if ours else "The activation before it"
     problem = f"{subject} is {found[0][0]} in the source and {found[1][0]} in the target."
-    return Cause(problem, "Use the same function in both.", ours and (ours, theirs))
+    return Cause(problem, "Use the same function in both.", (ours, theirs) if ours else None)
 
 
 def _between_layers(check: Check, tolerance: Tolerance) -> Cause | None:
@@ -170,38 +169,29 @@ def _rivals(recent: list[Check]) -> Iterator[dict[str, str]]:
             yield {a: d, c: b}
 
 
-def _unknown(
-    check: Check, near: list[Check], recent: list[Check], inputs_agree: bool, tolerance: Tolerance
-) -> Cause:
-    remedy = "Compare the two models' code there."
-    for pairs in _rivals(recent):
-        remedy += (
-            f" Some layers before it have one input and one shape. If they are swapped, pass pairs={pairs!r}."
-        )
-    digests = [approach.entering for each in near for approach in each.approaches or ()][:2]
-    is_reordered = (
-        len(digests) == 2 and digests[0] and digests[1] and has_same_values(digests[0], digests[1], 1e-6)
-    )
-    if (
-        any("heads" in unit.layer.settings for each in near if each.link for unit in _units(each.link))
-        and inputs_agree
-    ):
-        problem = (
-            "Its weights and inputs agree, so look at its mask, its scale, and which axis is the batch's."
-        )
-    elif inputs_agree:
-        problem = "Its weights agree, and so do the values that come in, but perhaps not their positions."
-    elif is_reordered or check.has_same_values:
-        problem = (
-            "It gets the same values in another order, as after a reshape with the channels on another axis."
-        )
-    else:
-        problem = "The layers before it agree, so the cause is in the code between them and it."
+def _symptom(check: Check, near: list[Check], inputs_agree: bool) -> str:
+    units = [unit for each in near if each.link for unit in _units(each.link)]
+    if inputs_agree and any("heads" in unit.layer.settings for unit in units):
+        return "Its weights and inputs agree, so look at its mask, its scale, and which axis is the batch's."
+    if inputs_agree:
+        return "Its weights agree, and so do the values that come in, but perhaps not their positions."
+    ours, theirs, *_ = *(approach.entering for each in near for approach in each.approaches or ()), None, None
+    if check.has_same_values or (ours and theirs and has_same_values(ours, theirs, 1e-6)):
+        return "It gets the same values in another order, as after a reshape with the channels elsewhere."
+    return "The layers before it agree, so the cause is in the code between them and it."
+
+
+def _advice(check: Check, recent: list[Check], tolerance: Tolerance) -> str:
+    lines = ["Compare the two models' code there."]
+    lines += [
+        f"Some layers before it have one input and one shape. If they are swapped, pass pairs={pairs!r}."
+        for pairs in _rivals(recent)
+    ]
     if check.gap and check.gap.error <= tolerance.loose * check.gap.scale:
-        remedy += (
-            " So small an error can also come from GELU's form, or from rounding, which rtol= can allow."
-        )
-    return Cause(problem, remedy)
+        lines += [
+            "So small an error can also come from GELU's form, or from rounding, which rtol= can allow."
+        ]
+    return " ".join(lines)
 
 
 def cause_of(
@@ -218,20 +208,12 @@ def cause_of(
     links = [each.link for each in near if each.link]
     distances = [apart for each in near if (apart := each.input_distance()) is not None]
     inputs_agree = bool(links) and max(distances, default=0) <= tolerance.loose
+    for each in near if max(distances, default=1) > tolerance.limit / 25 else ():
+        if cause := _between_layers(each, tolerance):
+            return cause
     return (
-        next(
-            filter(
-                None,
-                (
-                    _between_layers(each, tolerance)
-                    for each in near
-                    if max(distances, default=1) > tolerance.limit / 25
-                ),
-            ),
-            None,
-        )
-        or _weights(links, channel_shift)
+        _weights(links, channel_shift)
         or _inside(links)
         or _bare_weights(loose)
-        or _unknown(check, near, recent, inputs_agree, tolerance)
+        or Cause(_symptom(check, near, inputs_agree), _advice(check, recent, tolerance))
     )

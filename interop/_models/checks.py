@@ -41,10 +41,14 @@ class Check:
     has_same_values: bool = False  # in another order
 
     def input_distance(self) -> float | None:
-        ours, theirs = (
-            (approach.entering for approach in self.approaches) if self.approaches else (None, None)
-        )
-        return distance(ours, theirs, self.link.inputs) if ours and theirs and self.link else None
+        if not self.approaches or not self.link:
+            return None
+        ours, theirs = (approach.entering for approach in self.approaches)
+        return distance(ours, theirs, self.link.inputs) if ours and theirs else None
+
+
+def _approach(call: Call) -> Approach:
+    return Approach(call.lead_up, call.entering.sample if call.entering else None, call.entering)
 
 
 def _output_of(side: Side, call: Call) -> Array | None:
@@ -94,10 +98,7 @@ def _layer_checks(link: Link, trial: Trial, run: Run, tolerance: Tolerance) -> I
         check = Check((link, one.number), trial.name, one.position, link)
         check.is_soft = not is_in_step or bool(kinds & {CUSTOM, *RECURRENT})
         if is_in_step:
-            first, second = (
-                Approach(c.lead_up, c.entering and c.entering.sample, c.entering) for c in (one, other)
-            )
-            check.approaches = first, second
+            check.approaches = _approach(one), _approach(other)
         _measure(check, link, (one, other), tolerance)
         yield check
 
@@ -106,9 +107,8 @@ def _output_gap(ours: Array, theirs: Array, trials: Trials, is_one_layer: bool) 
     moves: list[Callable[[Array], Array] | None] = [np.asarray, channel_move(trials.source, trials.target)]
     if trials.mirror.swaps_batch_axis and ours.ndim > 1:
         moves.append(lambda x: x.swapaxes(0, 1))
-    if (
-        is_one_layer and ours.size == theirs.size and ours.ndim != theirs.ndim
-    ):  # a state with an axis of levels
+    # A recurrent layer's state may have an axis of levels.
+    if is_one_layer and ours.size == theirs.size and ours.ndim != theirs.ndim:
         moves.append(lambda x: x.reshape(theirs.shape))
     moved = (move(ours) for move in moves if move)
     gaps = (gap_between(x, theirs, may_be_masked=True) for x in moved if x.shape == theirs.shape)

@@ -66,8 +66,6 @@ class Comparison:
 
         rows = "".join(f"<tr>{line(cells, 'td')}</tr>" for cells in self._cells())
         paragraphs = "".join(f"<p>{html.escape(text)}</p>" for text in self._lines)
+        table = f"<table><thead><tr>{line(_HEADER, 'th')}</tr></thead><tbody>{rows}</tbody></table>"
         # The classes keep a notebook from reading dollar signs in a name as mathematics.
-        return (
-            '<div class="tex2jax_ignore mathjax_ignore">'
-            f"<table><thead><tr>{line(_HEADER, 'th')}</tr></thead><tbody>{rows}</tbody></table>{paragraphs}</div>"
-        )
+        return f'<div class="tex2jax_ignore mathjax_ignore">{table}{paragraphs}</div>'

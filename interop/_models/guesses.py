@@ -1,4 +1,4 @@
-"""The choices that shapes cannot settle, such as which way up a square matrix goes. The outputs settle them."""
+"""The choices that only the outputs can settle, such as which way up a square matrix goes."""
 
 from collections.abc import Hashable, Iterator, Sequence
 from typing import TypeVar

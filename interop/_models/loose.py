@@ -53,11 +53,10 @@ class LoosePairing:
         self._mark_paired(pairing)
 
     def _mark_paired(self, pairing: Pairing) -> None:
-        units = (use.unit for pool in pairing.pools for side in pool for group in side for use in group)
-        self.placed.update(piece.weight for unit in units for piece in unit.pieces.values() if piece.is_whole)
-        self._paired = {
-            use.unit for pool in pairing.pools for side in pool for group in side for use in group
-        }
+        groups = (group for pool in pairing.pools for side in pool for group in side)
+        self._paired = {use.unit for group in groups for use in group}
+        pieces = (piece for unit in self._paired for piece in unit.pieces.values())
+        self.placed.update(piece.weight for piece in pieces if piece.is_whole)
 
     def is_placed(self, unit: Unit) -> bool:
         """As a head is whose weight is tied to an embedding."""
@@ -86,7 +85,7 @@ class LoosePairing:
             kind = kind_of(loose.piece.weight.spec.dtype)
             return loose.scope, kind, shape(loose.piece), is_strict and loose.is_optional
 
-        for sources, targets in grouped(*map(self._free, self.left), key=key):
+        for sources, targets in grouped(self._free(self.left[0]), self._free(self.left[1]), key):
             has_bare = [any(loose.is_bare for loose in side) for side in (sources, targets)]
             # A layer's weight can only be one that the other model keeps bare.
             sources = [loose for loose in sources if loose.is_bare or has_bare[1]]

@@ -80,12 +80,11 @@ def gap_between(ours: Array, theirs: Array, *, may_be_masked: bool = False) -> G
 def _alignments(ours: Array, theirs: Array) -> Iterator[tuple[Array, Array]]:
     """The ways in which two models may arrange the same values."""
     if ours.size != theirs.size:
-        if ours.shape[-1:] == theirs.shape[-1:] and np.ndim(
-            ours
-        ):  # one of them repeats for each item of a batch
-            count = min(ours.size, theirs.size)
-            if max(ours.size, theirs.size) % count == 0:
-                yield np.broadcast_arrays(ours.reshape(-1, count), theirs.reshape(-1, count))  # type: ignore[misc]
+        # One of them may repeat for each item of a batch.
+        count = min(ours.size, theirs.size)
+        if ours.shape[-1:] == theirs.shape[-1:] and max(ours.size, theirs.size) % count == 0:
+            one, other = np.broadcast_arrays(ours.reshape(-1, count), theirs.reshape(-1, count))
+            yield one, other
         return
     yield ours, theirs.reshape(ours.shape)
     if ours.ndim == theirs.ndim > 2:
@@ -107,9 +106,8 @@ def layer_gap(
         if is_close or is_image:
             return gap
         first = first or (gap if ours.size == theirs.size else None)
-    if (
-        has_rows and ours.size == theirs.size and ours.ndim > 1
-    ):  # as when a model splits an image into windows
+    # A model may split an image into windows, which reorders the rows.
+    if has_rows and ours.size == theirs.size and ours.ndim > 1:
         one, other = (np.sort(as_numbers(x).reshape(-1, ours.shape[-1]), 0) for x in (ours, theirs))
         gap = gap_between(one, other)
         if first and gap.error <= min(tolerance.allowed(gap.scale, tolerance.limit), first.error / 30):

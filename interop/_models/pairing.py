@@ -23,6 +23,9 @@ class Use(NamedTuple):
         calls = run.calls.get(self.unit, [])
         return calls if self.call is None else calls[self.call : self.call + 1]
 
+    def first_call(self, run: Run) -> Call | None:
+        return next(iter(self.calls(run)), None)
+
 
 # Usually one. Several are linear layers of one input, which the other model has fused.
 Group: TypeAlias = tuple[Use, ...]
@@ -84,7 +87,7 @@ class Pairing:
             own = key(group)
             return None if own is None else (self._scope(group, side), own)
 
-        return grouped(*self.left, key=scoped)
+        return grouped(self.left[0], self.left[1], scoped)
 
     def _scope(self, group: Group, side: int) -> int:
         return self.scopes.of(self.models[side], group[0].unit.place)
@@ -148,7 +151,7 @@ class Pairing:
                 self.ambiguous.append((sources, targets))
 
     def _fuse(self) -> None:
-        """Joins the linear layers of one input wherever the other model has a spare one of their joint size."""
+        """Joins linear layers of one input, if the other model has a spare one of their joint size."""
         spare: Counter[Hashable] = Counter()  # of the source's, and below zero of the target's
         for side, sign in enumerate((1, -1)):
             for group in self.left[side]:
@@ -163,21 +166,17 @@ class Pairing:
                     if is_wanted and all(sign * spare[scope, _form(group)] > 0 for group in members):
                         joined |= dict.fromkeys(members, ()) | {members[0]: whole}
                         spare[scope, _form(whole)] += sign
-                        spare.subtract(
-                            {(scope, form): sign * n for form, n in Counter(map(_form, members)).items()}
-                        )
+                        for group in members:
+                            spare[scope, _form(group)] -= sign
             self.left[side] = [whole for group in self.left[side] if (whole := joined.get(group, group))]
 
     def _siblings(self, side: int) -> list[list[Group]]:
-        found = defaultdict(list)
+        found: defaultdict[Hashable, list[Group]] = defaultdict(list)
         for group in self.left[side]:
             if len(group) == 1 and (unit := group[0].unit).kind == "linear":
                 entering = group[0].calls(self.runs[side])[0].entering
                 # Where the input was traced, those of one module are taken to share it.
-                key = (
-                    entering.columns.tobytes()
-                    if entering
-                    else (unit.path.rpartition(".")[0], unit.path * bool(unit.layer.name))
-                )
-                found[self._scope(group, side), unit.pieces["weight"].shape[1], key].append(group)
+                holder = unit.path if unit.layer.name else unit.path.rpartition(".")[0]
+                given = entering.columns.tobytes() if entering else holder
+                found[self._scope(group, side), unit.pieces["weight"].shape[1], given].append(group)
         return list(found.values())

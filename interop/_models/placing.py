@@ -98,10 +98,8 @@ class Placer:
             return values
         if values.size == piece.size:
             return self.fit(values, link.source.pieces[role], piece)
-        if (
-            kind == "prelu"
-            and (spread := _spread_slopes(values, piece.shape, self.channel_shift)) is not None
-        ):
+        spread = _spread_slopes(values, piece.shape) if kind == "prelu" else None
+        if spread is not None:
             link.notes.append(f"PReLU has {values.size} slopes in the source and {piece.size} in the target")
             return spread
         raise _other_shape(link)
@@ -117,7 +115,7 @@ def wrong_pieces(placements: Placements) -> Placements:
     return [pair for pair in placements if not is_held(*pair)]
 
 
-def _spread_slopes(values: Array, shape: tuple[int, ...], channel_shift: int) -> Array | None:
+def _spread_slopes(values: Array, shape: tuple[int, ...]) -> Array | None:
     """Frameworks share one slope among different numbers of elements."""
     if values.ndim > 1:  # Keras has one for each element, with the channels last
         rows = values.reshape(-1, values.shape[-1])
@@ -183,7 +181,8 @@ def _move_biases(values: dict[str, Array], link: Link) -> None:
             raise Misfit(
                 "The source's GRU has a hidden bias in its gate n, which the reset gate multiplies, and the "
                 "target's has no such bias.",
-                "Use a GRU cell that has it. With Flax, set cell.dense_h = nnx.Linear(size, 3 * size, rngs=rngs).",
+                "Use a GRU cell that has it. With Flax, set "
+                "cell.dense_h = nnx.Linear(size, 3 * size, rngs=rngs).",
             )
         values[other] = as_numbers(values[other]) + as_numbers(bias) if other in values else bias
 
@@ -191,24 +190,20 @@ def _move_biases(values: dict[str, Array], link: Link) -> None:
 def _reorder(values: dict[str, Array], link: Link) -> None:
     is_elementwise = link.source.use.unit.kind in ELEMENTWISE
     for role, x in values.items():
-        if link.inputs is not None and x.ndim and x.shape[-1] == len(link.inputs):
-            x = (
-                x.take(link.inputs, -1)
-                if is_elementwise or role.partition(".")[0] in ("weight", "input")
-                else x
-            )
+        takes_inputs = is_elementwise or role.partition(".")[0] in ("weight", "input")
+        if takes_inputs and link.inputs is not None and x.shape[-1:] == link.inputs.shape:
+            x = x.take(link.inputs, -1)
         values[role] = x if link.outputs is None or is_elementwise else x.take(link.outputs, 0)
 
 
 def _zero_padding_row(values: dict[str, Array], link: Link) -> None:
     row, other = (side.use.unit.layer.settings.get("zero row") for side in (link.source, link.target))
-    if row not in (None, other) and len(link.source.pieces["weight"].weight.units) == 1:
-        if values["weight"][row].any():
-            values["weight"] = values["weight"].copy()
-            values["weight"][row] = 0
-            link.notes.append(
-                f"The source gives zeros for its padding_idx, so row {row} is zero in the target"
-            )
+    if row in (None, other) or len(link.source.pieces["weight"].weight.units) > 1:
+        return
+    if values["weight"][row].any():
+        values["weight"] = values["weight"].copy()
+        values["weight"][row] = 0
+        link.notes.append(f"The source gives zeros for its padding_idx, so row {row} is zero in the target")
 
 
 def _require_same_roles(values: dict[str, Array], link: Link) -> None:

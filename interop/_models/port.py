@@ -10,12 +10,13 @@ from interop._models import report
 from interop._models.causes import Cause, cause_of, certain_cause
 from interop._models.checks import Check, checks_of, first_difference
 from interop._models.comparison import Comparison, printable
+from interop._models.filling import Filler
 from interop._models.guesses import Guesses
 from interop._models.linking import Linker
 from interop._models.loose import LoosePairing
 from interop._models.model import CONVOLUTIONS
 from interop._models.pairing import Pairing
-from interop._models.placing import Link, ambiguity
+from interop._models.placing import Link, Placer, ambiguity
 from interop._models.scopes import Scopes
 from interop._models.trials import Trials
 from interop._models.writing import Writer
@@ -56,9 +57,11 @@ class Port:
 
     def _attempt(self, guesses: Guesses) -> Attempt:
         trials, tolerance = self.trials, self.tolerance
-        linker = Linker(trials, self.pairing, tolerance, guesses, self.writer)
-        if self.writer:
-            linker.fill_loose(self.loose)
+        placer = Placer(guesses, trials.source.is_channels_first - trials.target.is_channels_first)
+        filler = Filler(placer, self.writer) if self.writer else None
+        linker = Linker(self.pairing, placer, filler, tolerance.loose)
+        if filler:
+            filler.fill_loose(self.loose)
         run = trials.run_target(trials.lead, on_entry=linker.on_entry)
         linker.finish()
         run = trials.run_target(trials.lead) if linker.was_late else run
@@ -81,7 +84,7 @@ class Port:
         if not first:
             return Attempt(guesses, links, checks, None)
         own = next(trial for trial in checks if first in trial)
-        cause = cause_of(first, own, self.loose, tolerance, linker.placer.channel_shift)
+        cause = cause_of(first, own, self.loose, tolerance, placer.channel_shift)
         return Attempt(guesses, links, checks, first, cause, bool(certain_cause(first, tolerance)))
 
     def _search(self, attempts: int) -> Attempt:

@@ -63,24 +63,19 @@ def first_path(check: Check, cause: Cause) -> str:
 def difference_text(check: Check, cause: Cause) -> str:
     ours, theirs, _ = _labels(check)
     if cause.culprit:
-        opening, subject = (
-            f"The first layer that differs is {shown(cause.culprit[0].path)}.",
-            f"{ours} then differs",
-        )
+        sentences = [f"The first layer that differs is {shown(cause.culprit[0].path)}."]
     elif check.link:
-        opening, subject = (
-            f"The first layer that differs is {ours}, which is the target's {theirs}.",
-            "It differs",
-        )
+        sentences = [f"The first layer that differs is {ours}, which is the target's {theirs}."]
     else:
-        opening, subject = f"The layers agree, and the models' output{check.output[0]} differs.", "It differs"
-    size = ""
+        sentences = [f"The layers agree, and the models' output{check.output[0]} differs."]
+    if check.link or not check.obstacle:
+        sentences.append(cause.problem)
+    if check.obstacle:
+        sentences.append(f"{check.obstacle[:-1]}, on {check.trial}.")
     if check.gap and check.gap.error:
-        size = f"On {check.trial}, {subject.replace('It', 'it', 1) if not cause.culprit else subject} by up to {check.gap.error:.2g}."
-    obstacle = check.obstacle and f"{check.obstacle[:-1]}, on {check.trial}."
-    return " ".join(
-        filter(None, (opening, "" if obstacle and not check.link else cause.problem, obstacle, size))
-    )
+        subject = f"{ours} then" if cause.culprit else "it"
+        sentences.append(f"On {check.trial}, {subject} differs by up to {check.gap.error:.2g}.")
+    return " ".join(sentences)
 
 
 def unplaced_text(loose: LoosePairing, models: Sequence[Model]) -> str:
@@ -120,8 +115,8 @@ def notes(trials: Trials, links: list[Link], loose: LoosePairing, is_ok: bool) -
     else:
         rates = [[unit.layer.training["rate"] for unit in units[:_NAMED]] for units in dropouts]
         yield (
-            f"In training, the source has {len(dropouts[0])} dropout layers and the target {len(dropouts[1])}. "
-            f"Their first rates are {rates[0]} and {rates[1]}."
+            f"In training, the source has {len(dropouts[0])} dropout layers and the target "
+            f"{len(dropouts[1])}. Their first rates are {rates[0]} and {rates[1]}."
         )
     for ours, theirs in pairs:
         for difference in differing_in_training(ours, theirs):

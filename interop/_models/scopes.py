@@ -60,11 +60,8 @@ class Scopes:
     def of(self, model: Model, path: str) -> int:
         """The number of the pair whose path is nearest above this one, or 0."""
         numbers = self._numbers[model]
-        return (
-            next((numbers[above] for above in (path, *ancestors(path)) if above in numbers), 0)
-            if numbers
-            else 0
-        )
+        paths = (path, *ancestors(path)) if numbers else ()
+        return next((numbers[above] for above in paths if above in numbers), 0)
 
 
 def _are_of_like_layers(one: Weight, other: Weight) -> bool:

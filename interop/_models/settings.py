@@ -53,13 +53,9 @@ def _is_same(one: Any, other: Any) -> bool:
 
 
 def _text(value: Any) -> str:
-    return (
-        value.text
-        if isinstance(value, Setting)
-        else f"{value:g}"
-        if isinstance(value, float)
-        else repr(value)
-    )
+    if isinstance(value, Setting):
+        return value.text
+    return f"{value:g}" if isinstance(value, float) else repr(value)
 
 
 def _differences(ours: dict[str, Any], theirs: dict[str, Any]) -> list[Difference]:

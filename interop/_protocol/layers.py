@@ -168,7 +168,7 @@ class Models(ABC):
     def write(self, stored: Any, values: Tensor) -> None:
         """Sets the values of a weight or buffer. Mutable host memory is written directly instead."""
 
-    def mark_written(self, stored: Any) -> None:
+    def mark_written(self, stored: Any) -> None:  # noqa: B027 (it is optional)
         """Tells the framework that a transfer has changed a weight, and will not be undone."""
 
     def move(self, stored: Any, values: Tensor) -> bool:
