@@ -14,7 +14,8 @@ def normal(*shape):
     return _generator.standard_normal(shape, np.float32)
 
 
-def _random_weight(name, shape):
+def _random_weight(name, old):
+    shape = old.shape
     values = _generator.uniform(0.5, 1.5, shape) if "var" in name else _generator.normal(0, 0.4, shape)
     return np.asarray(values, np.float32)
 
@@ -78,9 +79,12 @@ class Torch(Framework):
         for name, part in parts.items():
             is_bare = isinstance(part, np.ndarray)
             setattr(model, name, self.nn.Parameter(self.tensor(part)) if is_bare else part)
+        return self.update(model, _random_weight)
+
+    def update(self, model, change):
         for name, weight in self.named(model):
             if weight.is_floating_point():
-                weight.copy_(self.tensor(_random_weight(name, weight.shape)))
+                weight.copy_(self.tensor(change(name, weight.numpy())))
         return model
 
     def named(self, model):
@@ -110,8 +114,11 @@ class Paddle(Framework):
         model = type("Wired", (self.module,), {"forward": wiring})()
         for name, part in parts.items():
             setattr(model, name, model.create_parameter(part.shape) if isinstance(part, np.ndarray) else part)
+        return self.update(model, _random_weight)
+
+    def update(self, model, change):
         for name, weight in self.named(model):
-            weight.set_value(_random_weight(name, weight.shape))
+            weight.set_value(change(name, weight.numpy()))
         return model
 
     def named(self, model):
@@ -152,8 +159,11 @@ class Keras(Framework):
         for name, part in parts.items():
             setattr(model, name, model.add_weight(shape=part.shape) if isinstance(part, np.ndarray) else part)
         model(*map(self.tensor, x if isinstance(x, tuple) else (x,)))
+        return self.update(model, _random_weight)
+
+    def update(self, model, change):
         for weight in model.weights:
-            weight.assign(_random_weight(weight.name, weight.shape))
+            weight.assign(change(weight.name, weight.numpy()))
         return model
 
     def named(self, model):
@@ -201,8 +211,11 @@ class Flax(Framework):
         model = type("Wired", (self.module,), {"__call__": wiring})()
         for name, part in parts.items():
             setattr(model, name, self.nn.Param(self.tensor(part)) if isinstance(part, np.ndarray) else part)
+        return self.update(model, _random_weight)
+
+    def update(self, model, change):
         for path, variable in self._variables(model):
-            variable.set_value(self.tensor(_random_weight(str(path[-1]), variable.shape)))
+            variable.set_value(self.tensor(change(str(path[-1]), np.asarray(variable.get_value()))))
         return model
 
     def _variables(self, model):
