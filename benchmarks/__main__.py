@@ -15,6 +15,7 @@ SUITES = (
     "casts",
     "sparse",
     "gradients",
+    "models",
     "storage",
     "shards",
 )

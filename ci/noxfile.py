@@ -233,6 +233,15 @@ def models(session: nox.Session) -> None:
 
 
 @slow
+def ports(session: nox.Session) -> None:
+    """transfer on real architectures and published models, and with Keras on its other backends."""
+    run_lane_file(session, "tests/models/lane_architectures.py", *FIVE, *EXTRAS, "flax", "transformers")
+    for backend in ("jax", "torch"):
+        with outside(session):
+            session.run(*PYTEST, "-q", "-k", "keras", "tests/models", env={"KERAS_BACKEND": backend})
+
+
+@slow
 def sweep(session: nox.Session) -> None:
     """Each framework's common operations, in every mode, against finite differences."""
     run_lane_file(session, "tests/gradients/lane_sweep.py", *FIVE, *EXTRAS)

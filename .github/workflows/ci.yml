@@ -80,6 +80,7 @@ jobs:
           - scikit_learn
           - leaks
           - models
+          - ports
           - sweep
           - checkpoints
           - shards

@@ -30,6 +30,7 @@ class KerasModels(Models):
 
     def __init__(self, keras: Any) -> None:
         self.keras, self.backend = keras, keras.backend.backend()
+        self._normalizations: dict[int, Any] = {}  # by their variables, of which each keeps copies
 
     def is_module(self, x: Any) -> bool:
         return isinstance(x, self.keras.Layer)
@@ -44,6 +45,8 @@ class KerasModels(Models):
         return _by_attribute(module, module._trainable_variables)
 
     def buffers(self, module: Any) -> dict[str, Any]:
+        if isinstance(module, self.keras.layers.Normalization):
+            self._normalizations |= dict.fromkeys(map(id, module._non_trainable_variables), module)
         return _by_attribute(module, module._non_trainable_variables)
 
     def other_names(self, x: Any) -> list[str]:
@@ -68,6 +71,8 @@ class KerasModels(Models):
 
     def write(self, stored: Any, values: Tensor) -> None:
         stored.assign(values)
+        if layer := self._normalizations.get(id(stored)):
+            layer.finalize_state()
 
     @contextmanager
     def inference(self, modules: Sequence[Any]) -> Iterator[None]:

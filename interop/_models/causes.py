@@ -9,11 +9,11 @@ import numpy as np
 
 from interop._base.aliases import Array
 from interop._models.activations import GELUS, functions_between
-from interop._models.checks import Check
+from interop._models.checks import REORDERED, Check
 from interop._models.guesses import Guesses
 from interop._models.loose import LoosePairing
 from interop._models.measuring import Tolerance, gap_between
-from interop._models.model import CUSTOM, RECURRENT, Piece, Unit
+from interop._models.model import CUSTOM, RECURRENT, Piece, Unit, one_of
 from interop._models.placing import Link, Misfit, Placer, wrong_pieces
 from interop._models.reordering import has_same_values
 from interop._models.runs import as_numbers
@@ -27,6 +27,7 @@ class Cause(NamedTuple):
     problem: str
     remedy: str
     culprit: tuple[Unit, Unit | None] | None = None  # a layer with no weights, if it is to blame
+    is_vague: bool = False
 
 
 def _units(link: Link) -> tuple[Unit, Unit]:
@@ -146,7 +147,7 @@ def _bare_weights(loose: LoosePairing) -> Cause | None:
 def _inside(links: list[Link]) -> Cause | None:
     for ours, theirs in map(_units, links):
         if ours.kind != theirs.kind and CUSTOM not in (ours.kind, theirs.kind):
-            problem = f"It is a {ours.kind} in the source and a {theirs.kind} in the target."
+            problem = f"It is {one_of(ours.kind)} in the source and {one_of(theirs.kind)} in the target."
             return Cause(problem, "Use the same kind of layer in both, or name its counterpart in pairs=.")
         if differences := differing_settings(ours, theirs):
             return Cause(_listed(differences), _SET_ALIKE)
@@ -170,14 +171,16 @@ def _rivals(recent: list[Check]) -> Iterator[dict[str, str]]:
 
 
 def _symptom(check: Check, near: list[Check], inputs_agree: bool) -> str:
+    if check.symptom:
+        return check.symptom
     units = [unit for each in near if each.link for unit in _units(each.link)]
     if inputs_agree and any("heads" in unit.layer.settings for unit in units):
         return "Its weights and inputs agree, so look at its mask, its scale, and which axis is the batch's."
     if inputs_agree:
         return "Its weights agree, and so do the values that come in, but perhaps not their positions."
     ours, theirs, *_ = *(approach.entering for each in near for approach in each.approaches or ()), None, None
-    if check.has_same_values or (ours and theirs and has_same_values(ours, theirs, 1e-6)):
-        return "It gets the same values in another order, as after a reshape with the channels elsewhere."
+    if ours and theirs and has_same_values(ours, theirs, 1e-6):
+        return REORDERED
     return "The layers before it agree, so the cause is in the code between them and it."
 
 
@@ -187,7 +190,7 @@ def _advice(check: Check, recent: list[Check], tolerance: Tolerance) -> str:
         f"Some layers before it have one input and one shape. If they are swapped, pass pairs={pairs!r}."
         for pairs in _rivals(recent)
     ]
-    if check.gap and check.gap.error <= tolerance.loose * check.gap.scale:
+    if check.gap and tolerance.may_be_rounding(check.gap):
         lines += [
             "So small an error can also come from GELU's form, or from rounding, which rtol= can allow."
         ]
@@ -207,7 +210,8 @@ def cause_of(
     near = [c for c in recent if c is check or (c.link and c.link.source.use.unit.path == path and not c.gap)]
     links = [each.link for each in near if each.link]
     distances = [apart for each in near if (apart := each.input_distance()) is not None]
-    inputs_agree = bool(links) and max(distances, default=0) <= tolerance.loose
+    error = check.gap.error / check.gap.scale if check.gap and check.gap.scale else np.inf
+    inputs_agree = bool(links) and max(distances, default=0) <= min(tolerance.loose, error / 30)
     for each in near if max(distances, default=1) > tolerance.limit / 25 else ():
         if cause := _between_layers(each, tolerance):
             return cause
@@ -215,5 +219,5 @@ def cause_of(
         _weights(links, channel_shift)
         or _inside(links)
         or _bare_weights(loose)
-        or Cause(_symptom(check, near, inputs_agree), _advice(check, recent, tolerance))
+        or Cause(_symptom(check, near, inputs_agree), _advice(check, recent, tolerance), is_vague=True)
     )

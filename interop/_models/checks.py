@@ -17,6 +17,8 @@ from interop._models.reordering import distance
 from interop._models.runs import Call, Entering, LeadUp, Run, as_numbers, sample_of
 from interop._models.trials import Trial, Trials
 
+REORDERED = "It has the same values in another order, as after a reshape with the channels on another axis."
+
 
 class Approach(NamedTuple):
     """What came into a layer, or into the model's output."""
@@ -38,7 +40,7 @@ class Check:
     obstacle: str = ""  # why there is no gap, unless the values could not be seen
     # Like models can differ here, as where one crops an output or ignores some rows. What follows decides.
     is_soft: bool = False
-    has_same_values: bool = False  # in another order
+    symptom: str = ""  # what the values of an output say about their difference
 
     def input_distance(self) -> float | None:
         if not self.approaches or not self.link:
@@ -134,6 +136,17 @@ def _paired_outputs(trials: Trials, runs: Sequence[Run]) -> tuple[list[tuple[int
     return [(index, index) for index in range(len(ours) if len(ours) == len(theirs) else 0)], False
 
 
+def _output_symptom(ours: Array, theirs: Array, gap: Gap) -> str:
+    ours, theirs = (as_numbers(np.atleast_1d(x)) for x in (ours, theirs))
+    if gap_between(np.sort(ours, None), np.sort(theirs, None)).error < 1e-3 * gap.error:
+        return REORDERED
+    with np.errstate(all="ignore"):
+        is_softmax = [bool(x.min() >= 0 and np.allclose(x.sum(-1), 1, atol=0.02)) for x in (ours, theirs)]
+    if is_softmax[0] == is_softmax[1]:
+        return ""
+    return f"Only the {'source' if is_softmax[0] else 'target'}'s adds up to 1, as after a softmax."
+
+
 def _output_checks(trials: Trials, trial: Trial, run: Run) -> Iterator[Check]:
     runs, end = (trial.run, run), len(trial.run.order)
     pairs, is_one_layer = _paired_outputs(trials, runs)
@@ -152,8 +165,7 @@ def _output_checks(trials: Trials, trial: Trial, run: Run) -> Iterator[Check]:
                 f"Its shape is {list(ours.shape)} in the source and {list(theirs.shape)} in the target."
             )
         elif check.gap.error > 0.01 * check.gap.scale:
-            in_order = gap_between(*(np.sort(as_numbers(x), None) for x in (ours, theirs)))
-            check.has_same_values = in_order.error < 1e-3 * check.gap.error
+            check.symptom = _output_symptom(ours, theirs, check.gap)
         yield check
 
 
@@ -180,7 +192,8 @@ def first_difference(
         carried, suspect = 0.0, None
         for check in checks:
             gap, scale = check.gap, scales[check.key]
-            is_far = bool(check.obstacle) or bool(gap and gap.error > tolerance.allowed(scale, carried))
+            allowed = tolerance.allowed(scale, carried, is_output=not check.link)
+            is_far = bool(check.obstacle or (gap and gap.error > allowed))
             if is_known_to_differ(check) or (is_far and not check.is_soft):
                 apart = check.input_distance()
                 return check if apart is not None and apart <= tolerance.loose else suspect or check

@@ -1,6 +1,7 @@
 """The inputs that both models run on: the user's example, and others like it that hide less."""
 
 import itertools
+import operator
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -28,6 +29,15 @@ def _is_float(x: Any) -> bool:
     return isinstance(x, np.ndarray) and kind_of(name_of(x.dtype)) == "float"
 
 
+def _each_once(change: Callable[[int, Any], Any], leaves: list[Any]) -> list[Any]:
+    """A tensor that is given twice stays one, as the query and the key of self-attention do."""
+    made: dict[int, Any] = {}
+    for index, x in enumerate(leaves):
+        if id(x) not in made:
+            made[id(x)] = change(index, x)
+    return [made[id(x)] for x in leaves]
+
+
 @dataclass(frozen=True)
 class Inputs:
     """The arguments of one call. Their dense tensors are NumPy arrays."""
@@ -45,20 +55,22 @@ class Inputs:
                 f"{name} is a {type_name(given)}, and holds no tensor.",
                 "Pass a tensor, a tuple of positional arguments or a dict of keyword arguments.",
             )
-        return cls(skeleton, [to(x, "numpy", copy=True) if spec(x).layout == "dense" else x for x in leaves])
+        read = _each_once(lambda _, x: to(x, "numpy", copy=True) if spec(x).layout == "dense" else x, leaves)
+        return cls(skeleton, read)
 
     def for_model(self, model: Model) -> Tree:
         """New tensors for each run, since a model may write to its input."""
-        backend, made = backend_named(model.hooks.backend), {}
-        narrows = backend.adapter.narrowing()
-        for x in self.leaves:
+        backend = backend_named(model.hooks.backend)
+
+        def make(index: int, x: Any) -> Any:
             dtype = None
             if _is_float(x) and model.float_dtypes and name_of(x.dtype) not in model.float_dtypes:
                 dtype = model.float_dtypes[0]
-            elif _is_float(x) and narrows and x.itemsize == 8:
+            elif _is_float(x) and x.itemsize == 8 and backend.adapter.narrowing():
                 dtype = "float32"
-            made[id(x)] = to(x, backend.name, dtype=dtype, device=model.device, copy=True)
-        return fill(self.skeleton, [made[id(x)] for x in self.leaves])
+            return to(x, backend.name, dtype=dtype, device=model.device, copy=True)
+
+        return fill(self.skeleton, _each_once(make, self.leaves))
 
 
 class Origin(NamedTuple):
@@ -182,9 +194,9 @@ def _random_like(x: Array, generator: np.random.Generator, is_positive: bool) ->
     if low == high:
         made = generator.uniform(0.1, 0.9, x.shape) if is_positive else generator.standard_normal(x.shape)
     elif low >= 0 or is_positive:  # which the model may rely on
-        made = generator.uniform(low, high, x.shape)
+        made = generator.uniform(low, max(high, 0.9), x.shape)
     else:
-        made = generator.normal(values.mean(), values.std(), x.shape)
+        made = generator.normal(values.mean(), max(values.std(), 1), x.shape)
     return np.asarray(made).astype(x.dtype)
 
 
@@ -205,20 +217,29 @@ def varied(inputs: Inputs, run: Run, free: set[int]) -> Iterator[Inputs]:
         return _random_like(x, generator, is_positive) if _is_float(x) and not _is_mask(inputs, index) else x
 
     for is_positive in (False, True):
-        leaves = [vary(index, x, is_positive) for index, x in enumerate(inputs.leaves)]
-        if any(new is not old for new, old in zip(leaves, inputs.leaves, strict=True)):
+        leaves = _each_once(partial(vary, is_positive=is_positive), inputs.leaves)
+        if not all(map(operator.is_, leaves, inputs.leaves)):
             yield replace(inputs, leaves=leaves)
 
 
 def enlarged(inputs: Inputs, source: Model, free: set[int], extra: int) -> Inputs:
     """With `extra` more positions along each axis of its images."""
 
-    def grow(x: Array) -> Array:
+    def grow(index: int, x: Any) -> Any:
+        if index not in free or not (_is_float(x) or _is_picture(x)):
+            return x
         spatial = range(2, x.ndim) if source.is_channels_first else range(1, x.ndim - 1)
         return np.pad(x, [(0, extra * (axis in spatial)) for axis in range(x.ndim)], "wrap")
 
-    leaves = [
-        grow(x) if index in free and (_is_float(x) or _is_picture(x)) else x
-        for index, x in enumerate(inputs.leaves)
-    ]
-    return replace(inputs, leaves=leaves)
+    return replace(inputs, leaves=_each_once(grow, inputs.leaves))
+
+
+def lengthened(inputs: Inputs) -> Inputs | None:
+    """With three steps for each sequence of one, which says nothing of attention or of a recurrence."""
+
+    def grow(index: int, x: Any) -> Any:
+        is_sequence = isinstance(x, np.ndarray) and x.ndim == (3 if _is_float(x) else 2)
+        return x.repeat(3, 1) if is_sequence and x.shape[1] == 1 else x
+
+    leaves = _each_once(grow, inputs.leaves)
+    return None if all(map(operator.is_, leaves, inputs.leaves)) else replace(inputs, leaves=leaves)

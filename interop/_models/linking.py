@@ -29,23 +29,28 @@ def _short_name(unit: Unit) -> str:
     return match[1] if match else name
 
 
-def _spans(group: Group) -> Iterator[tuple[Use, range]]:
-    """The rows of the fused layer that each member has."""
-    ends = itertools.accumulate(rows_of(group), initial=0)
-    return zip(group, itertools.starmap(range, itertools.pairwise(ends)), strict=True)
+def _spans(group: Group, heads: int) -> Iterator[tuple[Use, range, int]]:
+    """Each run of a member's rows: its rows in the fused layer, and its first row in the member."""
+    turns, start = (heads if len(group) > 1 else 1), 0
+    for turn, (use, rows) in itertools.product(range(turns), zip(group, rows_of(group), strict=True)):
+        count = rows // turns
+        yield use, range(start, start + count), turn * count
+        start += count
 
 
-def _side(use: Use, own: range, shared: range) -> Side:
-    return Side(use, None if own == shared else slice(shared.start - own.start, shared.stop - own.start))
+def _side(use: Use, span: range, first: int, shared: range) -> Side:
+    start = first + shared.start - span.start
+    return Side(use, None if [len(shared)] == rows_of((use,)) else slice(start, start + len(shared)))
 
 
-def _links_between(source: Group, target: Group) -> list[Link]:
+def _links_between(source: Group, target: Group, heads: int) -> list[Link]:
+    """With several `heads`, a fused layer has the members' rows for one head, and then those for the next."""
     if len(source) == len(target) == 1:
         return [Link(Side(*source), Side(*target))]
     return [
-        Link(_side(one, ours, shared), _side(other, theirs, shared))
-        for (one, ours), (other, theirs) in itertools.product(_spans(source), _spans(target))
-        if (shared := range(max(ours.start, theirs.start), min(ours.stop, theirs.stop)))
+        Link(_side(*ours, shared), _side(*theirs, shared))
+        for ours, theirs in itertools.product(_spans(source, heads), _spans(target, heads))
+        if (shared := range(max(ours[1].start, theirs[1].start), min(ours[1].stop, theirs[1].stop)))
     ]
 
 
@@ -76,12 +81,20 @@ class Linker:
 
     def _link(self, source: Group, target: Group) -> None:
         self._sources[target] = source
-        self._links[target] = links = _links_between(*map(self._in_fused_order, (source, target)))
+        heads = self._interleaved_heads(max(source, target, key=len))
+        links = _links_between(self._in_fused_order(source), self._in_fused_order(target), heads)
+        self._links[target] = links
         for link in links:
             link.inputs = self._flattening.guess_inputs(link)
             link.outputs = self._flattening.guess_outputs(link)
         if self.filler:
             self.filler.fill(links)
+
+    def _interleaved_heads(self, group: Group) -> int:
+        heads: int = group[0].unit.layer.settings.get("heads", 1) if len(group) > 1 else 1
+        if heads == 1 or any(rows % heads for rows in rows_of(group)):
+            return 1
+        return self.guesses.pick("interleaved", [1, heads])
 
     def _in_fused_order(self, group: Group) -> Group:
         if len(group) == 1 or all(use.unit.layer.name for use in group):

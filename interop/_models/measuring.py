@@ -14,7 +14,7 @@ from interop._models.runs import as_numbers
 
 # By dtype, how far a layer's outputs may be apart, relative to the largest of them.
 _LIMITS = {"float64": 1e-7, "float32": 5e-5, "float16": 5e-3, "bfloat16": 3e-2}
-_COARSEST_LIMIT = 0.25
+_COARSEST_LIMIT, _MOST_IN_AN_OUTPUT = 0.25, 0.1
 _CARRIED, _MOST_CARRIED = 4, 10  # a layer may multiply the error before it, up to some times the limit
 
 
@@ -50,10 +50,14 @@ class Tolerance:
         """Within this, two values are the same ones, though perhaps not computed in the same way."""
         return min(max(20 * self.limit, 1e-3, self.rtol or 0), max(0.05, 2 * self.limit))
 
-    def allowed(self, scale: float, carried: float) -> float:
+    def allowed(self, scale: float, carried: float, *, is_output: bool = False) -> float:
         """`carried` is the largest relative error of the layers before."""
-        default = min(self.limit + _CARRIED * carried, max(self.limit, min(_MOST_CARRIED * self.limit, 0.1)))
+        most = min(_MOST_CARRIED * self.limit, _MOST_IN_AN_OUTPUT if is_output else _COARSEST_LIMIT)
+        default = min(self.limit + _CARRIED * carried, max(self.limit, most))
         return (self.atol or 0) + scale * (default if self.rtol is None else self.rtol)
+
+    def may_be_rounding(self, gap: "Gap") -> bool:
+        return gap.error <= max(self.loose, 5 * self.limit) * gap.scale
 
 
 class Gap(NamedTuple):

@@ -31,6 +31,11 @@ def joined(*names: str) -> str:
     return ".".join(filter(None, names))
 
 
+def one_of(layer: object) -> str:
+    """With its article."""
+    return f"{'an' if str(layer).startswith(('e', 'r', 'lstm')) else 'a'} {layer}"
+
+
 def last_name(path: str) -> str:
     return path.rpartition(".")[2]
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from interop._base.aliases import Array
 from interop._models.guesses import Guesses
-from interop._models.model import CUSTOM, ELEMENTWISE, RECURRENT, Piece, last_name
+from interop._models.model import CUSTOM, ELEMENTWISE, RECURRENT, Piece, last_name, one_of
 from interop._models.pairing import Use, grouped
 from interop._models.runs import as_numbers
 
@@ -126,8 +126,9 @@ def _spread_slopes(values: Array, shape: tuple[int, ...]) -> Array | None:
 
 
 def _other_shape(link: Link) -> Misfit:
+    ours, theirs = (one_of(side.use.unit) for side in (link.source, link.target))
     return Misfit(
-        f"It is a {link.source.use.unit} in the source and a {link.target.use.unit} in the target.",
+        f"It is {ours} in the source and {theirs} in the target.",
         "Give it the same sizes in both, or name its counterpart in pairs=.",
     )
 

@@ -1,6 +1,7 @@
 """One call of transfer or compare, from the pairing to the result."""
 
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -78,9 +79,13 @@ class Port:
             return first_difference(checks, tolerance, lambda check: bool(certain_cause(check, tolerance)))
 
         first = find_first()
-        if not first and report.size_dependent_pairs(trials, links):
-            checks += [checks_of(links, trials, *larger, tolerance) for larger in trials.larger()]
-            first = find_first()
+        if not first:
+            larger = trials.larger() if report.size_dependent_pairs(trials, links) else ()
+            if more := [
+                checks_of(links, trials, *each, tolerance) for each in chain(larger, trials.longer())
+            ]:
+                checks += more
+                first = find_first()
         if not first:
             return Attempt(guesses, links, checks, None)
         own = next(trial for trial in checks if first in trial)
@@ -97,6 +102,11 @@ class Port:
                 break
             if (attempt := self._attempt(guesses)).progress > best.progress:
                 best, others = attempt, guesses.others()
+        if best.cause and best.cause.is_vague and (model := self.trials.random_model()):
+            best.cause = Cause(
+                f"The {model.role} gives other outputs each time that it runs, even in inference mode.",
+                "Turn off what is random in it, such as a dropout function that is not told the mode.",
+            )
         return best
 
     def _comparison(self, attempt: Attempt, unplaced: str) -> Comparison:
@@ -121,7 +131,7 @@ class Port:
         difference = attempt.first and attempt.cause and report.difference_text(attempt.first, attempt.cause)
         if unplaced:
             raise MismatchError(
-                f"{unplaced} {difference or ''}".strip(),
+                f"{unplaced} {difference}" if attempt.cause and not attempt.cause.is_vague else unplaced,
                 "Give both models the same weights, or name the counterparts in pairs=.",
                 comparison if difference else None,
             )

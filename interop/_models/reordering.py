@@ -62,12 +62,10 @@ def find_order(
     unchanged = distance(source, target)
     if likely is not None and distance(source, target, likely) <= min(unchanged, tolerance):
         return likely
-    if unchanged <= tolerance or not channels:
+    if unchanged <= tolerance:
         return None
-    for orders in (
-        _whole_orders(source.columns.shape[1]),
-        _block_orders(source, target, tolerance, channels),
-    ):
+    blocks = _block_orders(source, target, tolerance, channels) if channels else ()
+    for orders in (_whole_orders(source.columns.shape[1]), blocks):
         best = min(orders, key=lambda order: distance(source, target, order), default=None)
         if best is not None and distance(source, target, best) <= tolerance:
             return best

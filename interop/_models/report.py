@@ -73,7 +73,7 @@ def difference_text(check: Check, cause: Cause) -> str:
     if check.obstacle:
         sentences.append(f"{check.obstacle[:-1]}, on {check.trial}.")
     if check.gap and check.gap.error:
-        subject = f"{ours} then" if cause.culprit else "it"
+        subject = f"{ours if check.link else 'the output'} then" if cause.culprit else "it"
         sentences.append(f"On {check.trial}, {subject} differs by up to {check.gap.error:.2g}.")
     return " ".join(sentences)
 
@@ -124,12 +124,15 @@ def notes(trials: Trials, links: list[Link], loose: LoosePairing, is_ok: bool) -
             paths[f"In training, {name}{difference}, at"].append(shown(ours.path))
     for ours, theirs in size_dependent_pairs(trials, links) if is_ok else ():
         for difference in differing_settings(ours, theirs):
-            paths[f"The models agree at this size of input, though {difference}, at"].append(shown(ours.path))
+            paths[f"The models agree at the sizes that were tried, though {difference}, at"].append(
+                shown(ours.path)
+            )
+    ran = trials.lead.run.calls
     for link in links:
         unit = link.source.use.unit
         for note in link.notes:
             paths[f"{note}, at"].append(shown(unit.path))
-        if unit not in trials.lead.run.calls:
+        if not all(any(u in ran for u in piece.weight.units) for piece in unit.pieces.values()):
             paths["These layers did not run, so they are not checked:"].append(shown(unit.path))
         for difference in differing_settings(unit, link.target.use.unit) if is_ok else ():
             if difference.name == "epsilon":  # which a tolerance of the caller's allowed

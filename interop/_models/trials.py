@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,8 +10,8 @@ import numpy as np
 from interop._base.errors import InteropError, InteropValueError, summary
 from interop._models import examples
 from interop._models.examples import Inputs, Mirror
-from interop._models.measuring import Tolerance
-from interop._models.model import Model
+from interop._models.measuring import Tolerance, gap_between
+from interop._models.model import CONVOLUTIONS, Model
 from interop._models.reordering import distance
 from interop._models.runs import Call, Run, as_numbers, run
 
@@ -111,6 +111,29 @@ class Trials:
                 inputs = examples.enlarged(self.lead.inputs, self.source, self.mirror.followed, extra)
                 trial = self._trial(f"an image that is larger by {extra} along each axis", inputs)
                 yield trial, self.run_target(trial)
+
+    def longer(self) -> Iterator[tuple[Trial, Run]]:
+        """Both models' runs on longer sequences, if the example's have one step and both accept more."""
+        has_images = any(call.unit.kind in CONVOLUTIONS for call in self.lead.run.order)
+        inputs = None if has_images or not all(self.mirror.origins) else examples.lengthened(self.lead.inputs)
+        with suppress(ValueError):
+            if inputs:
+                first = self._trial("a longer sequence", inputs)
+                for trial in self._random(first, self.mirror.followed):
+                    yield replace(trial, name=first.name), self.run_target(trial)
+
+    def random_model(self) -> Model | None:
+        """One whose outputs change from run to run."""
+        runs = {
+            self.source: (self.lead.run, self._trial(self.lead.name, self.lead.inputs).run),
+            self.target: (self.run_target(self.lead, keeps_outputs=False) for _ in range(2)),
+        }
+        for model, (one, other) in runs.items():
+            for (_, ours), (_, theirs) in zip(one.outputs, other.outputs, strict=False):
+                gap = gap_between(ours, theirs) if ours.shape == theirs.shape else None
+                if not gap or gap.error > 1e-3 * gap.scale:
+                    return model
+        return None
 
     def tolerance(self, rtol: float | None, atol: float | None) -> Tolerance:
         models = self.source, self.target

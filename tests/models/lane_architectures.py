@@ -53,12 +53,20 @@ def test_an_architecture_gives_the_same_outputs(ours, theirs, architecture):
 @from_torch
 def test_a_published_resnet_ranks_the_classes_alike(ours, theirs):
     source, target = build(ours, "resnet"), build(theirs, "resnet")
-    source.load_state_dict(interop.load(hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors"), to="torch"))
+    source.load_state_dict(
+        interop.load(hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors"), to="torch")
+    )
     interop.transfer(source, target, np.zeros((1, 3, 224, 224), np.float32))
     rows, columns = np.mgrid[:224, :224]
-    patterns = [np.sin(rows / 3), np.sign(np.sin(rows / 6) * np.sin(columns / 6)), np.sin(np.hypot(rows - 112, columns - 112) / 3)]
+    patterns = [
+        np.sin(rows / 3),
+        np.sign(np.sin(rows / 6) * np.sin(columns / 6)),
+        np.sin(np.hypot(rows - 112, columns - 112) / 3),
+    ]
     images = np.float32(patterns)[..., None].repeat(3, -1)
-    expected, found = (f.output(m, f.image(images)).argsort()[:, -5:] for f, m in ((ours, source), (theirs, target)))
+    expected, found = (
+        f.output(m, f.image(images)).argsort()[:, -5:] for f, m in ((ours, source), (theirs, target))
+    )
     assert len(set(expected[:, -1])) == 3
     assert np.array_equal(found, expected)
 
@@ -68,7 +76,9 @@ def gpt2():
     import transformers
 
     name = "distilbert/distilgpt2"
-    return transformers.AutoTokenizer.from_pretrained(name), transformers.GPT2LMHeadModel.from_pretrained(name)
+    return transformers.AutoTokenizer.from_pretrained(name), transformers.GPT2LMHeadModel.from_pretrained(
+        name
+    )
 
 
 @from_torch

@@ -168,8 +168,39 @@ def test_code_between_layers_is_blamed_at_the_next_one(ours):
 @pytest.mark.parametrize("example", [np.zeros_like(X), np.ones_like(X)], ids=["zeros", "ones"])
 def test_an_example_that_hides_a_mistake_is_not_the_only_one(ours, example):
     source = ours.chain(X, ours.linear(8, 8, False))
-    target = ours.chain(X, lambda x: x.flip(1), ours.linear(8, 8, False))
+    target = ours.chain(X, lambda x: x.flip(0), ours.linear(8, 8, False))
     refusal(ours, source, target, example, "random inputs")
+
+
+@needs("torch")
+def test_a_faint_example_is_not_the_only_one(ours):
+    source, target = (ours.chain(X, step, ours.linear(8, 8)) for step in (ours.nn.Identity(), ours.nn.Tanh()))
+    refusal(ours, source, target, X * 1e-4, "random inputs")
+
+
+@between(("torch", "keras"))
+def test_a_sequence_of_one_step_is_not_the_only_one(ours, theirs):
+    x, mix = normal(2, 1, 8), ours.nn.MultiheadAttention(8, 2, batch_first=True)
+    source = ours.model(lambda m, x: m.mix(x, x, x)[0], mix=mix)
+    target = theirs.model(
+        lambda m, x: m.mix(x, x, use_causal_mask=True), x, mix=theirs.nn.MultiHeadAttention(2, 4)
+    )
+    refusal(theirs, source, target, x, "its mask.*On a longer sequence")
+
+
+@between(("torch", "keras"))
+def test_a_final_softmax_is_named(ours, theirs):
+    source, target = ours.chain(X, ours.linear(8, 8)), theirs.chain(X, theirs.nn.Dense(8, "softmax"))
+    refusal(theirs, source, target, X, "Only the target's adds up to 1")
+
+
+@needs("torch")
+def test_a_model_that_is_random_in_inference_is_named(ours):
+    source, target = (
+        ours.chain(X, ours.linear(8, 8)),
+        ours.chain(X, ours.linear(8, 8), ours.nn.functional.dropout),
+    )
+    refusal(ours, source, target, X, "target gives other outputs each time")
 
 
 @needs("torch")

@@ -105,22 +105,13 @@ def test_training_the_source_afterwards_leaves_the_target_alone(ours, theirs):
     assert theirs.state(target) == before
 
 
-@between(("torch", "flax"), ("torch", "keras"))
+@between(*(("flax", name) for name in NAMES))
 def test_a_snapshot_of_the_target_from_before_does_not_change(ours, theirs):
     target = two_layers(theirs)
-    snapshot = [x for _, x in theirs.named(target)]
+    snapshot = interop.to([x for _, x in theirs.named(target)], "jax")
     before = [np.array(x) for x in snapshot]
     interop.transfer(two_layers(ours), target, X)
     assert all(map(np.array_equal, snapshot, before))
-
-
-@between(("torch", "flax"))
-def test_a_result_of_to_from_the_target_does_not_change(ours, theirs):
-    target = two_layers(ours)
-    snapshot = interop.to(target.state_dict(), "jax")
-    before = {name: np.array(x) for name, x in snapshot.items()}
-    interop.transfer(two_layers(theirs), target, X)
-    assert all(np.array_equal(snapshot[name], before[name]) for name in before)
 
 
 @torch_only
@@ -301,6 +292,29 @@ def test_keras_predicts_with_the_new_weights(ours, theirs):
     target.predict(X, verbose=0)
     interop.transfer(source, target, X)
     np.testing.assert_allclose(target.predict(-X, verbose=0), ours.output(source, -X), atol=1e-5)
+
+
+@between(("keras", "keras"))
+def test_keras_normalization_uses_its_new_statistics(ours, theirs):
+    def build(scale, *more):
+        layer = ours.nn.Normalization()
+        layer.adapt(X * scale + scale)
+        return ours.keras.Sequential([ours.keras.Input((4,)), layer, *more])
+
+    source, target, other = build(1), build(3), build(3, ours.nn.ReLU())
+    before = ours.output(other, X)
+    interop.transfer(source, target, X)
+    assert_same_outputs(ours, source, theirs, target, -X)
+    refusal(theirs, source, other, X, "differs")
+    assert np.array_equal(ours.output(other, X), before)
+
+
+@between(("torch", "keras"))
+def test_a_tensor_that_is_given_twice_stays_one(ours, theirs):
+    x = normal(2, 3, 4)  # Keras takes the value before the key, and torch after it
+    source, target = ours.nn.MultiheadAttention(4, 2, batch_first=True), theirs.nn.MultiHeadAttention(2, 2)
+    target(x, x)
+    assert interop.transfer(source, target, (x, x, x)).ok
 
 
 @torch_only

@@ -189,6 +189,27 @@ def test_a_fused_projection_goes_to_split_ones_and_back(ours, theirs, is_source_
     ported(ours, build(ours, is_source_fused), theirs, build(theirs, not is_source_fused))
 
 
+@between(("torch", "flax"), ("flax", "torch"))
+def test_a_projection_may_be_fused_head_by_head(ours, theirs):
+    def build(f):
+        def wiring(m, x):
+            q, k, v = m.qkv(x).unflatten(-1, (2, 3, 2)).permute(3, 0, 2, 1, 4)
+            return m.out(f.nn.functional.scaled_dot_product_attention(q, k, v).transpose(1, 2).flatten(2))
+
+        if f.backend == "torch":
+            return f.model(wiring, qkv=f.linear(4, 12), out=f.linear(4, 4))
+        return f.chain(None, f.nn.MultiHeadAttention(2, 4, decode=False, rngs=f.rngs))
+
+    ported(ours, build(ours), theirs, build(theirs), normal(2, 3, 4))
+
+
+@between(("torch", "keras"))
+def test_a_flattened_input_follows_target_inputs(ours, theirs):
+    source, target = (f.chain(IMAGE, f.flatten, f.linear(90, 2)) for f in (ours, theirs))
+    interop.transfer(source, target, ours.image(IMAGE), target_inputs=IMAGE)
+    assert_same_outputs(ours, source, theirs, target, normal(*IMAGE.shape), is_image=True)
+
+
 @torch_only
 def test_a_layer_that_does_not_run_is_copied_and_noted(ours):
     source, target = (ours.model(lambda m, x: m.a(x), a=ours.linear(4, 4), b=ours.linear(4, 2)) for _ in "st")

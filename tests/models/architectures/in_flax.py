@@ -20,7 +20,9 @@ class Residual(nnx.Module):
     def __init__(self, inputs, outputs):
         stride = outputs // inputs
         self.project = Normalised(inputs, outputs, 1, stride) if stride > 1 else None
-        self.body = nnx.Sequential(Normalised(inputs, outputs, 3, stride), nnx.relu, Normalised(outputs, outputs, 3))
+        self.body = nnx.Sequential(
+            Normalised(inputs, outputs, 3, stride), nnx.relu, Normalised(outputs, outputs, 3)
+        )
 
     def __call__(self, x):
         return nnx.relu((self.project(x) if self.project else x) + self.body(x))
@@ -46,7 +48,9 @@ class Block(nnx.Module):
         self.before, self.between = (nnx.LayerNorm(width, epsilon=1e-5, rngs=rngs) for _ in range(2))
 
     def __call__(self, x):
-        x += self.merge(jax.nn.dot_product_attention(*jnp.moveaxis(self.qkv(self.before(x)), 2, 0), is_causal=True))
+        x += self.merge(
+            jax.nn.dot_product_attention(*jnp.moveaxis(self.qkv(self.before(x)), 2, 0), is_causal=True)
+        )
         return x + self.down(nnx.gelu(self.up(self.between(x))))
 
 
