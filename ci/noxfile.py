@@ -181,6 +181,7 @@ def newest(session: nox.Session) -> None:
         "array-api-strict",
         "pyarrow",
         "optax",
+        "flax",
     )
     run_tests(session, "--backend=numpy,torch,tensorflow,paddle,jax,sparse,mlx")
 

@@ -80,7 +80,7 @@ def run_page(page):
             assert_shown(shown or "...", output.getvalue())
 
 
-@pytest.mark.needs(*FRAMEWORKS, "safetensors", "array_api_strict", "pyarrow", "optax")
+@pytest.mark.needs(*FRAMEWORKS, "safetensors", "array_api_strict", "pyarrow", "optax", "flax")
 def test_code_blocks():
     """The pages register backends, so they share one process of their own."""
     main = "import runpy, sys; runpy.run_path(sys.argv.pop(1), run_name='__main__')"

@@ -14,10 +14,12 @@ _PROJECTIONS = ("query", "key", "value", "output")
 
 
 def _itself(x: Any) -> Any:
+    """By default it is taken as it is."""
     return x
 
 
 def _first(*args: Any, **kwargs: Any) -> Any:
+    """By default the input is the first argument."""
     return next(iter((*args, *kwargs.values())), None)
 
 

@@ -83,7 +83,8 @@ class Kit:
         """Whether the backend has layers here, for `transfer`."""
         if self._layer_library:
             return importlib.util.find_spec(self._layer_library) is not None
-        return self.backend.models() is not None
+        models = self.backend.models()
+        return models is not None and models.backend == self.name  # and not merely inherited
 
     def holds(self, dtype: str) -> bool:
         """Returns whether the framework, with its present settings, has the dtype of this name."""

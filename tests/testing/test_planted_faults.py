@@ -5,8 +5,9 @@ import pytest
 
 import interop
 from interop.testing import Kit
+from interop.testing.kits import kit_for
 from interop.testing.kits.numpy import NativeKit
-from interop.testing.suite import battery, test_kits, test_sparse, test_use
+from interop.testing.suite import battery, test_kits, test_models, test_sparse, test_use
 
 with_scipy = pytest.mark.needs("scipy")
 
@@ -109,3 +110,12 @@ def test_a_fault_in_sparse_options(monkeypatch, name, fault, symptom):
     monkeypatch.setattr(interop, name, lambda *arguments, **options: fault(right, *arguments, **options))
     with pytest.raises(AssertionError, match=symptom):
         test_sparse.test_every_copy_rule_layout_and_index_width(kit, kit, "ordered")
+
+
+@pytest.mark.needs("torch", "paddle")
+def test_a_transfer_that_claims_to_have_worked(monkeypatch):
+    monkeypatch.setattr(interop, "transfer", lambda *_: interop.Comparison(None, [], []))
+    with pytest.raises(AssertionError, match="Not equal to tolerance"):
+        test_models.test_a_layer_gives_the_same_outputs_after_a_transfer(
+            kit_for("torch"), kit_for("paddle"), "linear"
+        )
