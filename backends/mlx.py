@@ -5,6 +5,7 @@
 
 import copy
 from collections.abc import Sequence
+from typing import Any
 
 import mlx.core as mx
 import numpy as np
@@ -41,6 +42,15 @@ class _Calls(OwnCalls):
 
     def stack(self, tensors: Sequence[Tensor]) -> Tensor:
         return mx.stack(list(tensors))
+
+    def concatenate(self, tensors: Sequence[Tensor]) -> Tensor:
+        return mx.concatenate(list(tensors))
+
+    def pad(self, x: Tensor, shape: Sequence[int] | None, fill: Any) -> Tensor:
+        if shape is None:
+            return super().pad(x, shape, fill)
+        widths = [(0, wanted - extent) for wanted, extent in zip(shape, x.shape, strict=True)]
+        return mx.pad(x, widths, constant_values=mx.array(fill, x.dtype))
 
     def rows(self, x: Tensor, index: int | slice) -> Tensor:
         return x[index]

@@ -14,6 +14,7 @@ SUITES = (
     "copies",
     "casts",
     "sparse",
+    "ragged",
     "gradients",
     "models",
     "storage",

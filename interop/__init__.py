@@ -1,9 +1,10 @@
-"""Move dense and sparse tensors between NumPy, PyTorch, TensorFlow, PaddlePaddle and JAX."""
+"""Move dense, sparse and ragged tensors between NumPy, PyTorch, TensorFlow, PaddlePaddle and JAX."""
 
 import importlib
 from typing import TYPE_CHECKING, Any
 
 from interop._base.errors import InteropError, PrecisionWarning, UnconvertedWarning
+from interop._base.ragged import Ragged
 from interop._core import load_planner_by, to
 from interop._protocol.registry import available, backend_of, register
 
@@ -14,6 +15,7 @@ __all__ = [
     "Opaque",
     "Plan",
     "PrecisionWarning",
+    "Ragged",
     "Spec",
     "UnconvertedWarning",
     "available",

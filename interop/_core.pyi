@@ -8,6 +8,7 @@ import paddle  # type: ignore[import-not-found, import-untyped, unused-ignore]
 import tensorflow as tf  # type: ignore[import-not-found, import-untyped, unused-ignore]
 import torch  # type: ignore[import-not-found, import-untyped, unused-ignore]
 
+from interop._base.ragged import Ragged
 from interop._base.spec import Spec
 from interop._protocol.adapter import Backend
 from interop._protocol.capabilities import Capabilities
@@ -48,13 +49,17 @@ class _Options(TypedDict, total=False):
     dtype: object
     device: object
     copy: bool | None
+    pad: complex | np.generic | None
+    numbers: bool
 
 _Container = Mapping[Any, Any] | list[Any] | tuple[Any, ...] | _Dataclass
 _Layout = Literal["dense", "coo", "csr", "csc", "bsr"] | None
 _Dense = Literal["dense"] | None
 
 @overload
-def to(x: _Container, target: object, *, layout: _Layout = None, **options: Unpack[_Options]) -> Any: ...
+def to(
+    x: _Container | Ragged, target: object, *, layout: _Layout = None, **options: Unpack[_Options]
+) -> Any: ...
 @overload
 def to(
     x: object, target: Literal["torch", "pytorch"], *, layout: _Layout = None, **options: Unpack[_Options]
@@ -215,6 +220,9 @@ class _Fields(TypedDict, total=False):
     copy: bool | None
     commit: bool
     placement: Any
+    pad: Any
+    numbers: bool
+    copies: dict[object, Any] | None
 
 @final
 class Request:
@@ -226,6 +234,8 @@ class Request:
     commit: bool
     placement: Any
     copies: dict[object, Any] | None
+    pad: bool | int | float | complex | None
+    numbers: bool
     def __init__(
         self, target: LoadedBackend, *, layout: str | None = None, **fields: Unpack[_Fields]
     ) -> None: ...
@@ -245,6 +255,7 @@ class Upcalls:
         self,
         *,
         read_request: Callable[..., Request],
+        with_options: Callable[[Request, Any, Any], Request],
         run_plan: Callable[[Any, LoadedBackend, Request, Exported | None], Any],
         convert_other: Callable[[Any, Request], Any],
         converting: type[Walk],
@@ -261,10 +272,11 @@ class Walk:
     def run(self, tree: Any, *, opens_builtins: bool = False, once: bool = False) -> Any: ...
     def visits_again(self, node: Any) -> bool: ...
     def path(self) -> str: ...
+    def steps(self) -> list[tuple[Any, Any]]: ...
 
 @final
 class Gathered:
-    home: Final[Request]
+    home: Final[Request | None]
     values: Final[Buffer]
 
 class Gatherer(Walk):
@@ -272,6 +284,15 @@ class Gatherer(Walk):
     def take(self, item: Any) -> Any: ...
     def stays_in_graph(self, x: Any, source: LoadedBackend) -> bool: ...
     def gather(self, x: Any, source: LoadedBackend, values: Buffer) -> Gathered | None: ...
+
+@final
+class RowWriter:
+    result: Final[Buffer]
+    def __init__(
+        self, example: Buffer, dtype: str, count: int, fill: Buffer | None, width: int, checked: bool
+    ) -> None: ...
+    def write_all(self, rows: list[Buffer]) -> bool: ...
+    def write_spans(self, values: Buffer, lengths: _Array) -> bool: ...
 
 @final
 class SortedEntries:
@@ -287,6 +308,9 @@ def find_request(
 ) -> Request: ...
 def convert_tree(x: Any, request: Request) -> Any: ...
 def join_plainly(items: list[Any], request: Request) -> Any: ...
+def read_plainly(items: list[Any], request: Request) -> list[Buffer] | None: ...
+def row_lengths(rows: list[Buffer]) -> _Array | None: ...
+def length_mask(lengths: _Array, shape: Sequence[int]) -> Buffer: ...
 def joined_in_place(items: list[Any]) -> Buffer | None: ...
 def split_plainly(buffer: Buffer, request: Request) -> list[Any] | None: ...
 def drain(*unused: object) -> None: ...

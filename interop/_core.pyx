@@ -12,6 +12,7 @@ import numpy as np
 
 from interop._base import cuda, devices, dtypes, errors, memory
 from interop._base.errors import InteropBufferError, InteropError, InteropMemoryError, InteropTypeError
+from interop._base.ragged import Ragged
 
 include "_native/declarations.pxi"
 include "_native/upcalls.pxi"
@@ -34,6 +35,7 @@ include "_native/shield.pxi"
 include "_native/walk.pxi"
 include "_native/rows.pxi"
 include "_native/gather.pxi"
+include "_native/padding.pxi"
 include "_native/indices.pxi"
 include "_native/sparse.pxi"
 

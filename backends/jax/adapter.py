@@ -14,6 +14,7 @@ import numpy as np
 from interop.backend import (
     ALL_DTYPES,
     FLOAT8_DTYPES,
+    FOUR_BIT_DTYPES,
     Buffer,
     Capabilities,
     Deferred,
@@ -37,7 +38,7 @@ from . import containers, devices, shards, shortcut, templates
 from .own_calls import Calls
 from .sparse import SPARSE_LAYOUTS, SparseAdapter, export_sparse, is_sparse, sparse_kind
 
-_DTYPES = frozenset(name for name in ALL_DTYPES if hasattr(jnp, name))
+_DTYPES = frozenset(name for name in ALL_DTYPES | FOUR_BIT_DTYPES if hasattr(jnp, name))
 _KNOWN_DTYPES = frozenset(map(jnp.dtype, _DTYPES))
 _SETTINGS = [value for value in vars(jax).values() if isinstance(value, type(jax.debug_nans))]
 _NamedSharding = jax.sharding.NamedSharding
@@ -54,6 +55,7 @@ class Adapter(SparseAdapter, devices.DeviceAdapter):
         strides="permuted",  # ahead-of-time compiled functions reject all but C order
         alignment=64,
         memory="immutable",
+        copied_dtypes=_DTYPES & FOUR_BIT_DTYPES,  # XLA packs them
         exact_booleans=True,
         # XLA's GPU client ignores that foreign memory is read-only. Donating it overwrites the source, or
         # aborts (ImportForeignMemory and ForeignRawSEDeviceMemory in xla/pjrt).
@@ -61,7 +63,7 @@ class Adapter(SparseAdapter, devices.DeviceAdapter):
         narrowed_dtypes=frozenset({"int64", "uint64", "float64", "complex128"}),
         sharded=True,
         sparse=SparseCapabilities(
-            dtypes=_DTYPES - FLOAT8_DTYPES,
+            dtypes=_DTYPES - FLOAT8_DTYPES - FOUR_BIT_DTYPES,
             index_form="entries_first",
             index_dtypes=("int32", "int64"),
             csr_index_dtypes=("int32", "int64"),
@@ -110,6 +112,8 @@ class Adapter(SparseAdapter, devices.DeviceAdapter):
             return Deferred("its shards have to be gathered", found, lambda: _gather(x, found))
         # Never x itself: x.delete() aborts the process while x is exported.
         replica = x.addressable_data(0)
+        if found.dtype in FOUR_BIT_DTYPES:
+            return Deferred("JAX packs its values in pairs", found, lambda: np.array(replica))
         if devices.is_offloaded(x):
             if x.sharding.memory_kind != "pinned_host":
                 return Deferred("it is offloaded to the host", found, lambda: np.array(replica))
@@ -131,7 +135,10 @@ class Adapter(SparseAdapter, devices.DeviceAdapter):
                 return jax.dlpack.from_dlpack(buffer)
             # from_dlpack commits its result, which then cannot meet an array that is on other devices.
             with jax.default_device(devices.by_name()[buffer.device]), jax.transfer_guard("allow"):
-                return jax.device_put(buffer.to_numpy(), may_alias=True)
+                values = buffer.to_numpy()  # which JAX may read after it has returned
+                return jax.device_put(
+                    values.copy() if buffer.dtype in FOUR_BIT_DTYPES else values, may_alias=True
+                )
 
     def row_views(self, x: Tensor) -> Callable[[int | slice], Any] | None:
         """A row of GPU memory is seldom aligned, and would otherwise be copied through the host."""

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from interop.backend import OwnCalls, Sharding, Tensor
+from interop.backend import InteropTypeError, OwnCalls, Sharding, Tensor
 
 from . import devices, shards
 from .sparse import is_sparse, sparse_kind
@@ -59,6 +59,21 @@ class Calls(OwnCalls):
 
         rows = [sparse.bcoo_reshape(x, new_sizes=(1, *x.shape)) for x in map(_as_bcoo, tensors)]
         return sparse.bcoo_concatenate(rows, dimension=0)
+
+    def concatenate(self, tensors: Sequence[Tensor]) -> Tensor:
+        return jnp.concatenate(list(tensors))
+
+    def split(self, x: Tensor, lengths: Sequence[int]) -> list[Any]:
+        return list(jax.lax.split(x, lengths))
+
+    def pad(self, x: Tensor, shape: Sequence[int] | None, fill: Any) -> Tensor:
+        if shape is None:
+            raise InteropTypeError(
+                "The ragged tensor's offsets are traced, so the length to pad it to is unknown.",
+                "Pad it outside the traced function.",
+            )
+        widths = [(0, wanted - extent, 0) for wanted, extent in zip(shape, x.shape, strict=True)]
+        return jax.lax.pad(x, jnp.asarray(fill, x.dtype), widths)
 
     def rows(self, x: Tensor, index: int | slice) -> Tensor:
         return (_as_bcoo(x) if is_sparse(x) else x)[index]

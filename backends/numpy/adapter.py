@@ -4,6 +4,7 @@ import numpy as np
 
 from interop.backend import (
     ALL_DTYPES,
+    FOUR_BIT_DTYPES,
     STANDARD_DTYPES,
     Buffer,
     Capabilities,
@@ -32,7 +33,7 @@ class Adapter(SparseAdapter):
     types = (np.ndarray,)
     optional_types = ("scipy.sparse:sparray", "scipy.sparse:spmatrix")
     capabilities = Capabilities(
-        dtypes=ALL_DTYPES,
+        dtypes=ALL_DTYPES | FOUR_BIT_DTYPES,
         strides="any",
         alignment=0,
         memory="flagged",

@@ -61,6 +61,23 @@ class Calls(OwnCalls):
         values = paddle.concat([x.values() for x in items])
         return _coo(np.concatenate(indices, 1), values, [len(items), *items[0].shape])
 
+    def concatenate(self, tensors: Sequence[Tensor]) -> Tensor:
+        return paddle.concat(list(tensors))
+
+    def split(self, x: Tensor, lengths: Sequence[int]) -> list[Any]:
+        # Paddle's own split gives an empty part the whole length.
+        parts = iter(paddle.split(x, [length for length in lengths if length]) if any(lengths) else ())
+        return [next(parts) if length else x[:0] for length in lengths]
+
+    def pad(self, x: Tensor, shape: Sequence[int] | None, fill: Any) -> Tensor:
+        if shape is None:
+            return super().pad(x, shape, fill)
+        for axis, wanted in enumerate(shape):  # its own pad takes the fill as a float
+            if wanted > x.shape[axis]:
+                block = [*x.shape[:axis], wanted - x.shape[axis], *x.shape[axis + 1 :]]
+                x = paddle.concat([x, paddle.full_like(x.new_empty(block), fill)], axis)
+        return x
+
     def rows(self, x: Tensor, index: int | slice) -> Tensor:
         if not _is_sparse(x):
             return x[index]

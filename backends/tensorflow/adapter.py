@@ -10,11 +10,12 @@ import tensorflow as tf
 
 from interop.backend import (
     FLOAT8_DTYPES,
+    FOUR_BIT_DTYPES,
     STANDARD_DTYPES,
     Buffer,
     Capabilities,
     Deferred,
-    InteropTypeError,
+    Ragged,
     Sharded,
     Shortcuts,
     Sparse,
@@ -32,18 +33,19 @@ from . import containers, shortcut
 from .checkpoints import CheckpointReaders
 from .devices import FIRST_CPU, DeviceAdapter, builds_v1_graph, eager, logical_name
 from .own_calls import Calls, prove_tape_test
+from .ragged import RaggedAdapter, export_ragged, require_one_ragged_axis
 from .shards import ShardAdapter
 from .sparse import SparseAdapter, export_sparse, shape_of_slices
 
 # DLPack does not carry these into or out of TensorFlow.
-_FLOAT8 = frozenset(name for name in FLOAT8_DTYPES if hasattr(tf.dtypes.experimental, name))
-_DTYPES = STANDARD_DTYPES | {"bfloat16"} | _FLOAT8
+_SMALL = frozenset(name for name in FLOAT8_DTYPES | FOUR_BIT_DTYPES if hasattr(tf.dtypes.experimental, name))
+_DTYPES = STANDARD_DTYPES | {"bfloat16"} | _SMALL
 _DTYPE_NUMBERS = frozenset(tf.as_dtype(name).as_datatype_enum for name in _DTYPES)
 _EagerTensor = tf.__internal__.EagerTensor
 _from_capsule = tf.experimental.dlpack.from_dlpack
 
 
-class Adapter(ShardAdapter, SparseAdapter, DeviceAdapter, CheckpointReaders):
+class Adapter(ShardAdapter, SparseAdapter, RaggedAdapter, DeviceAdapter, CheckpointReaders):
     name = "tensorflow"
     aliases = ("tf",)
     types = (tf.Tensor, tf.Variable, tf.SparseTensor, tf.IndexedSlices, tf.RaggedTensor)
@@ -52,10 +54,10 @@ class Adapter(ShardAdapter, SparseAdapter, DeviceAdapter, CheckpointReaders):
         alignment=64,  # less is accepted, and then aborts the first op
         max_rank=254,
         memory="immutable",
-        copied_dtypes=_FLOAT8,
+        copied_dtypes=_SMALL,
         exact_booleans=True,
         sharded=True,
-        sparse=SparseCapabilities(dtypes=_DTYPES - _FLOAT8, index_form="entries_first"),
+        sparse=SparseCapabilities(dtypes=_DTYPES - _SMALL, index_form="entries_first"),
     )
 
     def __init__(self) -> None:
@@ -67,26 +69,26 @@ class Adapter(ShardAdapter, SparseAdapter, DeviceAdapter, CheckpointReaders):
             self._dtype_number, view = accessors
         export = shortcut.exporter(_EagerTensor, FIRST_CPU, self._dtype_number, _DTYPE_NUMBERS, view)
         importing = self.fast_path("capsule import", _prove_import)
-        import_dense = shortcut.importer(*importing, _FLOAT8) if importing else None
+        import_dense = shortcut.importer(*importing, _SMALL) if importing else None
         return Shortcuts(export=export, import_dense=import_dense)
 
     def review(self, result: Spec) -> str | None:
         return "a TensorFlow 1 graph holds its constants itself" if builds_v1_graph() else None
 
-    def export(self, x: Tensor, streams: Streams) -> Buffer | Deferred | Sparse | Sharded:
+    def export(self, x: Tensor, streams: Streams) -> Buffer | Deferred | Sparse | Ragged | Sharded:
         found = self.describe(x)
         if found.dtype not in _DTYPES:
             raise dtype_error(found.dtype)
         if found.layout != "dense":
-            return export_sparse(x)
+            return export_ragged(x) if found.layout == "ragged" else export_sparse(x)
         if found.sharding:
             return self._export_sharded(x, found.sharding)
         x = eager(x)
         if found.device.startswith("cpu"):
             view = np.asarray(x.__array__())
             # A scalar's view is a copy.
-            buffer = Buffer.from_numpy(view, True) if view.ndim or found.dtype in _FLOAT8 else _from_dlpack(x)
-        elif found.device.startswith("cuda") and found.dtype not in _FLOAT8:
+            buffer = Buffer.from_numpy(view, True) if view.ndim or found.dtype in _SMALL else _from_dlpack(x)
+        elif found.device.startswith("cuda") and found.dtype not in _SMALL:
             buffer = _from_dlpack(x)  # which waits for the device (TFE_TensorHandleDevicePointer in c_api.cc)
         else:
             return Deferred(f"TensorFlow cannot share it from {found.device}", found, x.numpy)
@@ -96,18 +98,18 @@ class Adapter(ShardAdapter, SparseAdapter, DeviceAdapter, CheckpointReaders):
         if builds_v1_graph():  # it cannot use an eager tensor, as a tf.function can
             with tf.init_scope():
                 return tf.constant(host_array(buffer))
-        if buffer.device == "cpu" and buffer.dtype not in _FLOAT8:
+        if buffer.device == "cpu" and buffer.dtype not in _SMALL:
             return buffer.feed(_from_capsule)
         place = logical_name(buffer.device)
         if buffer.device.startswith("cuda"):
             return buffer.view(device=f"cuda:{place.rpartition(':')[2]}").feed(_from_capsule)
         host = buffer.view(device="cpu")
         with tf.init_scope(), tf.device(place):
-            return tf.identity(host.to_numpy() if buffer.dtype in _FLOAT8 else host.feed(_from_capsule))
+            return tf.identity(host.to_numpy() if buffer.dtype in _SMALL else host.feed(_from_capsule))
 
     def row_views(self, x: Tensor) -> Callable[[int | slice], Any] | None:
         """A row of GPU memory is seldom aligned, and would otherwise be copied through the host."""
-        if self.device_of(x).startswith("cpu") or x.dtype.name in _FLOAT8 or builds_v1_graph():
+        if self.device_of(x).startswith("cpu") or x.dtype.name in _SMALL or builds_v1_graph():
             return None
         whole = eager(x)
 
@@ -119,21 +121,21 @@ class Adapter(ShardAdapter, SparseAdapter, DeviceAdapter, CheckpointReaders):
 
     def all_row_views(self, x: Tensor) -> list[Tensor] | None:
         is_eager = type(x) is _EagerTensor and tf.executing_eagerly()
-        if not is_eager or x.backing_device != FIRST_CPU or x.dtype.name in _FLOAT8 or not len(x):
+        if not is_eager or x.backing_device != FIRST_CPU or x.dtype.name in _SMALL or not len(x):
             return None
         with tf.device(FIRST_CPU):
             return list(tf.raw_ops.Unpack(value=tf.raw_ops.StopGradient(input=x), num=len(x)))
 
     def describe(self, x: Tensor) -> Spec:
-        if isinstance(x, tf.RaggedTensor):
-            raise InteropTypeError(
-                "A RaggedTensor has no rectangular form.", "Use x.to_tensor() or x.to_sparse()."
-            )
         layout = "coo" if isinstance(x, tf.SparseTensor | tf.IndexedSlices) else "dense"
+        if isinstance(x, tf.RaggedTensor):
+            require_one_ragged_axis(x)
+            layout = "ragged"
         shape = shape_of_slices(x) if isinstance(x, tf.IndexedSlices) else x.shape
         if shape.rank is None:
             raise traced_error("The TensorFlow tensor of unknown rank")
         extents = tuple(-1 if extent is None else extent for extent in shape.as_list())
+        extents = (extents[0], -1, *extents[2:]) if layout == "ragged" else extents
         trainable = isinstance(x, tf.Variable) and x.trainable
         sharding = self.sharding_of(x)
         device = sharding.devices[0] if sharding else self.device_of(x)

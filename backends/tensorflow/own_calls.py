@@ -6,12 +6,13 @@ from typing import Any
 
 import tensorflow as tf
 
-from interop.backend import FLOAT8_DTYPES, OwnCalls, Sharding, Tensor
+from interop.backend import FLOAT8_DTYPES, FOUR_BIT_DTYPES, OwnCalls, Sharding, Tensor
 
 from . import shards
 from .devices import logical_name
 
 _EagerTensor = tf.__internal__.EagerTensor
+_SMALL = FLOAT8_DTYPES | FOUR_BIT_DTYPES
 _CAST_FLOAT8 = ("float8_e4m3fn", "float8_e5m2")
 _CAST_TO_FLOAT8 = ("float16", "bfloat16", "float32", "float64")
 
@@ -38,9 +39,13 @@ class Calls(OwnCalls):
                 )
         with _on(device):
             x = tf.identity(x)
-            lacks_cast = x.dtype.name in FLOAT8_DTYPES and x.dtype.name not in _CAST_FLOAT8
+            lacks_cast = x.dtype.name in _SMALL and x.dtype.name not in _CAST_FLOAT8
+            if x.dtype.name in ("int4", "uint4") and x.dtype.name != dtype:
+                x, lacks_cast = tf.cast(x, tf.int8), False  # its only cast
+            if dtype in FOUR_BIT_DTYPES and x.dtype.name != dtype and tf.executing_eagerly():
+                return _cast_by_numpy(x, tf.as_dtype(dtype))
             if lacks_cast and x.dtype.name != dtype and tf.executing_eagerly():
-                x = _widened(x)
+                x = _cast_by_numpy(x, tf.float32)
             if x.dtype.is_complex and not dtype.startswith("complex"):
                 x = tf.not_equal(x, 0) if dtype == "bool" else tf.math.real(x)  # TensorFlow would warn
             return tf.cast(x, dtype) if x.dtype.name != dtype else _with_own_memory(x)
@@ -63,6 +68,19 @@ class Calls(OwnCalls):
         shape = tf.concat([[len(items)], items[0].dense_shape], 0)
         return tf.SparseTensor(tf.concat(indices, 0), tf.concat([x.values for x in items], 0), shape)
 
+    def concatenate(self, tensors: Sequence[Tensor]) -> Tensor:
+        return tf.concat(list(tensors), 0)
+
+    def split(self, x: Tensor, lengths: Sequence[int]) -> list[Any]:
+        return list(tf.split(x, list(lengths)))
+
+    def pad(self, x: Tensor, shape: Sequence[int] | None, fill: Any) -> Tensor:
+        fill = tf.constant(fill, x.dtype)
+        if shape is None:
+            return x.to_tensor(fill)
+        widths = [(0, wanted - extent) for wanted, extent in zip(shape, x.shape, strict=True)]
+        return tf.pad(x, widths, constant_values=fill)
+
     def rows(self, x: Tensor, index: int | slice) -> Tensor:
         if not isinstance(x, tf.SparseTensor | tf.IndexedSlices):
             return x[index]
@@ -76,13 +94,13 @@ class Calls(OwnCalls):
         return super().unstack(self.with_layout(x, "coo")) if is_sparse else list(tf.unstack(x))
 
 
-def _widened(x: Tensor) -> Tensor:
-    """A float8 tensor as float32, with its gradient, where TensorFlow has no kernel for either cast."""
+def _cast_by_numpy(x: Tensor, wanted: Any) -> Tensor:
+    """With its gradient, where TensorFlow has no kernel for the cast in either direction."""
 
     def cast(tensor: Tensor, dtype: Any) -> Tensor:
         return tf.convert_to_tensor(tensor.numpy().astype(dtype.as_numpy_dtype))
 
-    return tf.custom_gradient(lambda x: (cast(x, tf.float32), lambda g: cast(g, x.dtype)))(x)
+    return tf.custom_gradient(lambda x: (cast(x, wanted), lambda g: cast(g, x.dtype)))(x)
 
 
 def _on(device: str | None) -> Any:
@@ -91,7 +109,7 @@ def _on(device: str | None) -> Any:
 
 def _with_own_memory(x: Tensor) -> Tensor:
     """tf.identity keeps the memory, which may be another framework's, and DeepCopy has no gradient."""
-    if not tf.executing_eagerly() or x.dtype.name in FLOAT8_DTYPES:
+    if not tf.executing_eagerly() or x.dtype.name in _SMALL:
         return x
     return tf.where(tf.ones((), tf.bool), x, tf.zeros((), x.dtype))
 

@@ -18,6 +18,7 @@ from interop.backend import (
     Deferred,
     Exchange,
     InteropTypeError,
+    Ragged,
     Sharded,
     Shortcuts,
     Sparse,
@@ -30,9 +31,10 @@ from interop.backend import (
     traced_error,
 )
 
-from . import containers, shortcut
+from . import containers, float4, shortcut
 from .devices import DeviceAdapter
 from .own_calls import STAND_INS, Calls, is_transformed, prove_graph_test
+from .ragged import RaggedAdapter, nested_shape
 from .shards import ShardAdapter
 from .sparse import LAYOUTS, SparseAdapter, export_sparse
 
@@ -40,15 +42,19 @@ _DTYPES = {name: getattr(torch, name) for name in ALL_DTYPES if hasattr(torch, n
 _KNOWN_DTYPES = frozenset(_DTYPES.values())
 # Older versions' capsules cannot carry these, so they travel as bytes.
 _FLOAT8_NAMES = {dtype: name for name, dtype in _DTYPES.items() if name in FLOAT8_DTYPES}
+# torch.int4 and torch.uint4 are only names, which no operation takes.
+_PACKED = frozenset([float4.NAME] if float4.PACKED else ())
 _Tensor, _STRIDED = torch.Tensor, torch.strided
 
 
-class Adapter(ShardAdapter, SparseAdapter, DeviceAdapter):
+class Adapter(ShardAdapter, SparseAdapter, RaggedAdapter, DeviceAdapter):
     name = "torch"
     aliases = ("pytorch",)
     types = (torch.Tensor,)
     capabilities = Capabilities(
-        dtypes=frozenset(_DTYPES),
+        dtypes=frozenset(_DTYPES) | _PACKED,
+        copied_dtypes=_PACKED,
+        packed_dtypes=_PACKED,
         strides="forward",
         release="taking_gil",  # torch lets go of the GIL while it frees a tensor
         stream_ordered=True,
@@ -79,13 +85,17 @@ class Adapter(ShardAdapter, SparseAdapter, DeviceAdapter):
         export = shortcut.exporter(self._is_tracing, self._borrow, self._can_anchor, uses_cuda)
         return Shortcuts(export=export, import_dense=exchange.import_dense if exchange else None)
 
-    def export(self, x: Tensor, streams: Streams) -> Buffer | Deferred | Sparse | Sharded:
+    def export(self, x: Tensor, streams: Streams) -> Buffer | Deferred | Sparse | Ragged | Sharded:
         if sharding := self.sharding_of(x):
             return self._export_sharded(x, sharding)
         _require_values(x, self._is_tracing())
+        if x.is_nested:
+            return self._export_nested(x)
         if x.layout in LAYOUTS and x.dtype in _KNOWN_DTYPES:
             return export_sparse(x)
         found = self.describe(x)
+        if x.dtype is float4.PACKED and x.layout is _STRIDED:
+            return Deferred("torch packs its values in pairs", found, lambda: float4.unpack(x))
         if x.dtype not in _KNOWN_DTYPES:
             raise dtype_error(found.dtype)
         if x.layout is not _STRIDED:
@@ -111,6 +121,8 @@ class Adapter(ShardAdapter, SparseAdapter, DeviceAdapter):
         return buffer
 
     def import_dense(self, buffer: Buffer) -> Tensor:
+        if buffer.dtype == float4.NAME:
+            return float4.pack(buffer).feed(dlpack.from_dlpack).view(float4.PACKED)
         if buffer.dtype in FLOAT8_DTYPES:
             return buffer.view("uint8").feed(dlpack.from_dlpack).view(_DTYPES[buffer.dtype])
         return buffer.feed(dlpack.from_dlpack)
@@ -131,12 +143,18 @@ class Adapter(ShardAdapter, SparseAdapter, DeviceAdapter):
 
     def describe(self, x: Tensor) -> Spec:
         if x.is_nested:
-            raise InteropTypeError(
-                "A nested tensor is ragged.", "Use torch.nested.to_padded_tensor or x.unbind()."
+            return Spec(
+                self.name, _name_of(x.dtype), nested_shape(x), self.device_of(x), "ragged", x.requires_grad
             )
-        dtype, layout = str(x.dtype).removeprefix("torch."), LAYOUTS.get(x.layout, "dense")
+        layout = LAYOUTS.get(x.layout, "dense")
         return Spec(
-            self.name, dtype, tuple(x.shape), self.device_of(x), layout, x.requires_grad, self.sharding_of(x)
+            self.name,
+            _name_of(x.dtype),
+            _shape_of(x),
+            self.device_of(x),
+            layout,
+            x.requires_grad,
+            self.sharding_of(x),
         )
 
     def is_plain(self, x: Tensor) -> bool:
@@ -150,8 +168,8 @@ class Adapter(ShardAdapter, SparseAdapter, DeviceAdapter):
             return None
         return Spec(
             self.name,
-            str(leaf.dtype).removeprefix("torch."),
-            tuple(leaf.shape),
+            _name_of(leaf.dtype),
+            _shape_of(leaf),
             sharding=self.sharding_of(leaf),
         ), None
 
@@ -192,6 +210,14 @@ class Adapter(ShardAdapter, SparseAdapter, DeviceAdapter):
         from .layers import TorchModels
 
         return TorchModels()
+
+
+def _name_of(dtype: Any) -> str:
+    return float4.NAME if dtype is float4.PACKED else str(dtype).removeprefix("torch.")
+
+
+def _shape_of(x: Tensor) -> tuple[int, ...]:
+    return float4.unpacked_shape(x) if x.dtype is float4.PACKED else tuple(x.shape)
 
 
 def _prove_exchange() -> Exchange | None:

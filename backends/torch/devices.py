@@ -6,6 +6,8 @@ import torch
 
 from interop.backend import Backend, Tensor, device_name, order_streams, split_device
 
+from . import float4
+
 _LEGACY_STREAM = 1
 
 
@@ -52,9 +54,8 @@ class DeviceAdapter(Backend):
         if x.is_complex() and not dtype.startswith(("complex", "bool")):
             x = x.real  # torch would warn
         # copy_ blocks if a side is the host, and orders both devices' streams if not (native/cuda/Copy.cu).
-        return torch.empty(x.shape, dtype=getattr(torch, dtype), device=device.replace("rocm", "cuda")).copy_(
-            x
-        )
+        wanted = x.dtype if dtype == float4.NAME else getattr(torch, dtype)
+        return torch.empty(x.shape, dtype=wanted, device=device.replace("rocm", "cuda")).copy_(x)
 
     def value_range(self, x: Tensor) -> tuple[Any, Any] | None:
         x = x.detach().real

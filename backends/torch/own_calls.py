@@ -9,7 +9,7 @@ from torch.autograd import forward_ad
 
 from interop.backend import OwnCalls, Sharding, Tensor
 
-from . import shards, shortcut
+from . import float4, shards, shortcut
 from .sparse import silence_sparse_notices
 
 GraphTest = Callable[[Sequence[Tensor]], bool]
@@ -37,7 +37,7 @@ class Calls(OwnCalls):
         is_dense = x.layout is torch.strided
         return x.to(
             device and device.replace("rocm", "cuda"),
-            getattr(torch, dtype),
+            float4.PACKED if dtype == float4.NAME else getattr(torch, dtype),
             copy=True,
             memory_format=torch.contiguous_format if is_dense else torch.preserve_format,
         )
@@ -63,6 +63,21 @@ class Calls(OwnCalls):
         if tensors[0].layout is torch.strided:
             return torch.stack(list(tensors))
         return torch.stack([self.with_layout(x, "coo") for x in tensors]).coalesce()
+
+    def concatenate(self, tensors: Sequence[Tensor]) -> Tensor:
+        return torch.cat(list(tensors))
+
+    def split(self, x: Tensor, lengths: Sequence[int]) -> list[Any]:
+        return list(x.split(list(lengths)))
+
+    def pad(self, x: Tensor, shape: Sequence[int] | None, fill: Any) -> Tensor:
+        if shape is None:
+            return super().pad(x, shape, fill)
+        for axis, wanted in enumerate(shape):  # its own pad takes the fill as a float
+            if wanted > x.shape[axis]:
+                block = (*x.shape[:axis], wanted - x.shape[axis], *x.shape[axis + 1 :])
+                x = torch.cat([x, x.new_full(block, fill)], axis)
+        return x
 
     def rows(self, x: Tensor, index: int | slice) -> Tensor:
         if x.layout is torch.strided:

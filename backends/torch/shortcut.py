@@ -7,7 +7,7 @@ from weakref import ref
 
 import torch
 
-from interop.backend import STANDARD_DTYPES, Buffer, InteropBufferError
+from interop.backend import FLOAT8_DTYPES, STANDARD_DTYPES, Buffer, InteropBufferError
 
 _Tensor, _Parameter, _STRIDED = torch.Tensor, torch.nn.Parameter, torch.strided
 _is_neg, _is_conj, _is_pinned = _Tensor.is_neg, _Tensor.is_conj, _Tensor.is_pinned
@@ -17,6 +17,7 @@ _is_resizable, _address_of, _size_of = _Storage.resizable, _Storage.data_ptr, _S
 _is_shared, _slice_of = _Storage.is_shared, _Storage.__getitem__
 _swap: Any = getattr(_Storage, "_swap_data_ptr_", None)
 _NUMPY_DTYPES = frozenset(getattr(torch, name) for name in STANDARD_DTYPES)
+_BYTE_DTYPES = _NUMPY_DTYPES | {getattr(torch, name, None) for name in FLOAT8_DTYPES}
 _CARRIERS = {1: torch.uint8, 2: torch.int16}
 _WHOLE = slice(None)
 
@@ -104,7 +105,10 @@ def exporter(
                 asks_layout |= x.layout is not _STRIDED
                 return None
             may_be_filling = uses_cuda is not None and uses_cuda() and _is_pinned(x)
-            if not may_be_filling and (buffer.itemsize < 8 or not _is_conj(x)):
+            size = buffer.itemsize
+            # DLPack passes off dtypes such as int4 as whole bytes.
+            is_odd = _is_conj(x) if size >= 8 else size == 1 and x.dtype not in _BYTE_DTYPES
+            if not (may_be_filling or is_odd):
                 return buffer
         return None
 

@@ -1,6 +1,7 @@
 """Dtypes are NumPy's and ml_dtypes' names."""
 
 import functools
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -23,11 +24,17 @@ DLPACK_TYPES: dict[str, tuple[int, int]] = {
     "float8_e5m2": (12, 8),
     "float8_e5m2fnuz": (13, 8),
     "float8_e8m0fnu": (14, 8),
+    "int4": (0, 4),
+    "uint4": (1, 4),
+    "float4_e2m1fn": (17, 4),
 }
-ALL_DTYPES = frozenset(DLPACK_TYPES)
+KNOWN_DTYPES = frozenset(DLPACK_TYPES)
+# A Buffer gives each of these a byte, as ml_dtypes does. DLPack packs them, so they never travel that way.
+FOUR_BIT_DTYPES = frozenset(name for name, (_, bits) in DLPACK_TYPES.items() if bits == 4)
+ALL_DTYPES = KNOWN_DTYPES - FOUR_BIT_DTYPES
 FLOAT8_DTYPES = frozenset(name for name in ALL_DTYPES if name.startswith("float8"))
 STANDARD_DTYPES = ALL_DTYPES - FLOAT8_DTYPES - {"bfloat16"}
-FLOATING_DTYPES = frozenset(name for name in ALL_DTYPES if "float" in name)
+FLOATING_DTYPES = frozenset(name for name in KNOWN_DTYPES if "float" in name)
 NARROWER = {"int64": "int32", "uint64": "uint32", "float64": "float32", "complex128": "complex64"}
 
 _SPELLINGS = {
@@ -36,11 +43,36 @@ _SPELLINGS = {
     "fp32": "float32",
     "fp64": "float64",
     "cfloat": "complex64",
+    "float4": "float4_e2m1fn",
+    "float4_e2m1fn_x2": "float4_e2m1fn",
 }
 
 
 def itemsize(name: str) -> int:
-    return DLPACK_TYPES[name][1] // 8
+    return -(-DLPACK_TYPES[name][1] // 8)
+
+
+def integer_range(name: str) -> tuple[int, int]:
+    """The least and the greatest value of an integer or boolean dtype."""
+    bits = 1 if name == "bool" else DLPACK_TYPES[name][1]
+    return (-(1 << bits - 1), (1 << bits - 1) - 1) if name.startswith("int") else (0, (1 << bits) - 1)
+
+
+def nearest_dtype(wanted: str, held: Iterable[str]) -> str:
+    """The narrowest that has all the values of `wanted`, or else the one that loses least."""
+    kinds = ("bool", "int", "float", "complex")
+
+    def loss(name: str) -> tuple[Any, ...]:
+        gap, bits = kinds.index(kind_of(name)) - kinds.index(kind_of(wanted)), DLPACK_TYPES[name][1]
+        if kind_of(wanted) in ("int", "bool") and kind_of(name) in ("int", "bool"):
+            (low, high), (least, most) = integer_range(name), integer_range(wanted)
+            has_all = low <= least and most <= high
+        else:  # a part of a complex number has half of its bits
+            needed = max(32, DLPACK_TYPES[wanted][1] // (2 if kind_of(wanted) == "complex" and gap else 1))
+            has_all = bits >= needed
+        return name not in STANDARD_DTYPES, gap < 0, abs(gap), not has_all, bits if has_all else -bits, name
+
+    return min(held, key=loss)
 
 
 def kind_of(name: str) -> str:
@@ -82,17 +114,17 @@ def is_numeric(dtype: np.dtype[Any]) -> bool:
 
 def read_dtype(given: object) -> str:
     """The name of a dtype in any framework's spelling."""
-    if type(given) is str and given in ALL_DTYPES:
+    if type(given) is str and given in KNOWN_DTYPES:
         return given
     # Frameworks' dtype objects have a `name`, or print as "framework.name".
     name = str(getattr(given, "name", given)).rpartition(".")[2].lower()
     name = _SPELLINGS.get(name, name)
-    if name not in ALL_DTYPES:
+    if name not in KNOWN_DTYPES:
         try:
             name = np.dtype(given if isinstance(given, str | type) else name).name
         except (TypeError, ValueError, SyntaxError):
             name = ""
-    if name not in ALL_DTYPES:
+    if name not in KNOWN_DTYPES:
         raise InteropTypeError(f"dtype={given!r} is not one of the dtypes: {', '.join(DLPACK_TYPES)}.")
     return name
 
@@ -115,6 +147,8 @@ def dtype_error(name: str) -> InteropTypeError:
         advice = "Convert the tick counts, .view('int64'), instead."
     elif name.startswith(("void", "record")):
         advice = "Convert one field at a time, or .view() raw bytes as their real dtype."
+    elif name in FOUR_BIT_DTYPES:
+        advice = "Its framework has only a name for that dtype: convert its bytes, .view() as uint8, instead."
     elif name.startswith(("qint", "quint")):
         advice = "Dequantize it first."
     return InteropTypeError(f"A tensor of dtype {name} cannot be converted.", advice)

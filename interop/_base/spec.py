@@ -17,9 +17,9 @@ class Spec:
     Attributes:
         backend: The name of its backend, or None for an object that no backend owns.
         dtype: The name of its dtype. Any framework's dtype is accepted, and read as its name.
-        shape: Its whole shape, even if it is sharded. A symbolic tensor has -1 for an unknown extent.
+        shape: Its whole shape, even if it is sharded. It has -1 for a ragged axis, and for an extent that is unknown.
         device: The name of its device. For a sharded tensor that is the device of the first local shard.
-        layout: It is "dense", or the sparse format's own name.
+        layout: It is "dense", "ragged", or the sparse format's own name.
         requires_grad: Whether it requires a gradient.
         sharding: How it is spread over a mesh, or None if it is whole.
     """

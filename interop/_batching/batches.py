@@ -12,7 +12,8 @@ from interop._base.aliases import Target
 from interop._base.errors import InteropTypeError, InteropValueError, type_name
 from interop._batching.gathering import Gathering
 from interop._batching.rows import Rows
-from interop._batching.stacking import stack
+from interop._batching.shaping import read_shaping
+from interop._batching.stacking import stacked
 from interop._batching.workers import Job, Task, is_bound_to_thread, run_job, work_ahead
 from interop._convert import classify, read_request
 from interop._core import LoadedBackend, Request, shielded
@@ -21,7 +22,15 @@ from interop._trees.containers import is_container, is_standard
 
 @shielded
 def batches(
-    source: Any, size: int, *, to: Target = None, map: Callable[[Any], Any] | None = None, workers: int = 0
+    source: Any,
+    size: int,
+    *,
+    to: Target = None,
+    map: Callable[[Any], Any] | None = None,
+    workers: int = 0,
+    pad: Any = None,
+    mask: bool = False,
+    ragged: Any = (),
 ) -> Generator[Any, None, None]:
     """Yields batches of `size` items in order. The last may be smaller.
 
@@ -32,6 +41,9 @@ def batches(
         to: The framework of the batches. The default is the source's.
         map: A function that is applied to each batch in the source's framework, before the conversion.
         workers: The number of threads that prepare batches, each at most two ahead of the loop.
+        pad: As for `stack`. Each batch is padded to its own longest item.
+        mask: As for `stack`. Each batch is then a tuple with its masks, for `map` too.
+        ragged: As for `stack`.
 
     Returns:
         A generator of batches. Closing it stops the threads.
@@ -46,12 +58,13 @@ def batches(
     size, workers = _count("size", size, 1), _count("workers", workers, 0)
     if map is not None and not callable(map):
         raise InteropTypeError(f"map must be a function of one batch, not a {type_name(map)}.")
-    request = None if to is None else read_request(to)
+    request, shaping = None if to is None else read_request(to), read_shaping(pad, mask, ragged)
     if classify(source) or _is_record(source):
-        tasks = _slices(Rows(source), size, request if map is None else None)
+        direct = request if map is None else None
+        tasks = _slices(Rows(source, shaping, direct is not None), size, direct)
     else:
         groups = _groups(source, size, request.target if request and map is None else None)
-        join = partial(stack, to=to if map is None else None)
+        join = partial(shielded(stacked), to=to if map is None else None, shaping=shaping)
         tasks = (Task(partial(join, group), partial(is_bound_to_thread, group)) for group in groups)
     if map is not None:
         tasks = (task._replace(job=partial(_mapped, task.job, map, to)) for task in tasks)

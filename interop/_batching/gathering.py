@@ -6,15 +6,18 @@ import numpy as np
 
 from interop._base.aliases import Tensor
 from interop._batching.tensor_rows import home_request
-from interop._convert import classify, guarded
-from interop._core import Buffer, Gatherer, LoadedBackend
+from interop._convert import as_own, classify, copied, export_dense, guarded
+from interop._core import Buffer, Gatherer, LoadedBackend, Request
+from interop._protocol.forms import Deferred
 from interop._trees.walk import SparingWalk
 
 
 class Gathering(SparingWalk, Gatherer):
     """For the items of one batch. Dense tensors on the host are written once, straight to their places."""
 
-    home_of = staticmethod(home_request)
+    @staticmethod
+    def home_of(x: Tensor, source: LoadedBackend) -> Request | None:
+        return home_request(x, source) if source.name else None
 
     def leaf(self, node: Any) -> Any:
         if source := classify(node, numeric=True):
@@ -26,4 +29,6 @@ class Gathering(SparingWalk, Gatherer):
             return x
         exported = None if self.stays_in_graph(x, source) else source.export(x)
         row = self.gather(x, source, exported) if isinstance(exported, Buffer) else None
+        if row is None and not source.name and isinstance(exported, Buffer | Deferred):
+            return as_own(copied(export_dense(x, source).on_host()))  # which still belongs to no framework
         return row or home_request(x, source).replace(copy=True).convert(x, source)

@@ -3,15 +3,20 @@
 from collections import deque
 from collections.abc import Callable, Sequence, Sized
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from interop._base.aliases import Tensor, Tree
 from interop._base.errors import InteropValueError, UnconvertedWarning, warn
+from interop._batching.ragged_rows import RaggedRows
+from interop._batching.shaping import PLAIN, Masked, Shaping
 from interop._batching.tensor_rows import Index, TensorRows, no_first_axis
-from interop._convert import classify, describe, warn_of_leftovers
-from interop._core import LoadedBackend, Request
+from interop._batching.uneven import full_mask, join_uneven
+from interop._convert import classify, deliver, describe, is_number_list, warn_of_leftovers
+from interop._core import LoadedBackend, Request, find_request
+from interop._integrations.tables.lists import columns_with_lists
 from interop._protocol.producers import has_protocol
-from interop._trees.containers import is_container, rebuild
+from interop._trees.containers import children, is_container, rebuild
 from interop._trees.walk import Walk, flatten
 
 # Takes one row or a range of them, for the given request or else in the tensor's own framework.
@@ -41,8 +46,13 @@ def _is_plain_sequence(node: Any) -> bool:
     """A sequence with no tensor in it. A named tuple is a record, and a string is one value."""
     if isinstance(node, (str, bytes, bytearray, *_UNMARKED)) or hasattr(node, "_fields"):
         return False
-    return isinstance(node, range) or (
-        isinstance(node, Sequence) and not any(classify(leaf, numeric=True) for leaf in flatten(list(node)))
+    return (
+        isinstance(node, range)
+        or is_number_list(node)
+        or (
+            isinstance(node, Sequence)
+            and not any(classify(leaf, numeric=True) for leaf in flatten(list(node)))
+        )
     )
 
 
@@ -64,15 +74,18 @@ class _Part:
 class Rows(Walk):
     """Each tensor is exported, checked and pinned once, however many rows are taken."""
 
-    def __init__(self, x: Tree) -> None:
-        self.tensors: list[TensorRows] = []
+    def __init__(self, x: Tree, shaping: Shaping = PLAIN, converts: bool = False) -> None:
+        """`converts` says that the rows are to go to a framework, so that a frame among them is left behind."""
+        self.tensors: list[TensorRows | RaggedRows] = []
+        self.shaping, self.converts, self.used, self.plain = shaping, converts, set[str](), list[Any]()
+        x = columns_with_lists(x) or x
         if source := classify(x, alone=True):
-            self.whole = self._tensor_part(x, source)
+            self.whole = whole = self._tensor_part(x, source)
             self.length = self.tensors[0].length
-            return
-        self.length = _common_length(x)
-        self.plain: list[Any] = []
-        self.whole = whole = self.run(x)
+        else:
+            self.length = _common_length(x, counts_lists=shaping is not PLAIN)
+            self.whole = whole = self.run(x)
+        shaping.require_used(self.used)
         warn_of_leftovers(x, self.plain)
         if whole.repeated:
             warn(
@@ -82,7 +95,12 @@ class Rows(Walk):
             )
 
     def take(self, index: Index, request: Request | None) -> Any:
-        return self.whole.read(index, request)
+        if request and any(type(tensor) is RaggedRows for tensor in self.tensors):
+            request = request.replace(
+                copies={}
+            )  # so that ragged leaves of the same lengths get the same offsets
+        taken = self.whole.read(index, request)
+        return tuple(taken) if self.shaping.has_masks else taken
 
     def take_all(self) -> list[Any]:
         return self.whole.rows(self.length)
@@ -90,9 +108,48 @@ class Rows(Walk):
     def in_graph(self) -> bool:
         return any(tensor.in_graph() for tensor in self.tensors)
 
+    def _unmasked(self, read: Reader) -> Reader:
+        return (lambda index, request: Masked(read(index, request), None)) if self.shaping.has_masks else read
+
+    def _masked(self, read: Callable[[Any, Request | None], Masked]) -> Reader:
+        return read if self.shaping.has_masks else lambda index, request: read(index, request).batch
+
     def _tensor_part(self, x: Tensor, source: LoadedBackend) -> _Part:
-        self.tensors.append(rows := TensorRows(x, source))
-        return _Part(rows.take, True, read_all=rows.take_all)
+        found, rule, with_mask = (
+            describe(x, source),
+            self.shaping.rule(self, self.used),
+            self.shaping.has_masks,
+        )
+        rows = RaggedRows(x, source) if found.layout == "ragged" else TensorRows(x, source)
+        self.tensors.append(rows)
+        if isinstance(rows, RaggedRows) and rule is not None and not isinstance(rule, str):
+            return _Part(self._masked(partial(rows.take_padded, fill=rule, with_mask=with_mask)), True)
+        if rule is None or found.layout != "dense" or (rule == "ragged" and len(found.shape) < 2):
+            return _Part(self._unmasked(rows.take), True, read_all=rows.take_all)
+
+        def shaped(index: slice, request: Request | None) -> Masked:
+            wanted = request or rows.home
+            if rule == "ragged":
+                return join_uneven(
+                    [rows.take(row, None) for row in range(index.start, index.stop)], wanted, rule, False
+                )
+            mask = full_mask((index.stop - index.start, *found.shape[1:])) if with_mask else None
+            return Masked(rows.take(index, request), mask and deliver(mask, wanted, near=found.device))
+
+        return _Part(self._masked(shaped), True)
+
+    def _column_part(self, column: Any) -> _Part:
+        """A list of numbers, or of rows of them, is joined as items are if `pad` or `ragged` covers it."""
+        rule, read = self.shaping.rule(self, self.used), _column_reader(column)
+        if rule is None or not is_number_list(column):
+            self.plain += [column] if self.converts else []
+            return _Part(self._unmasked(read), True)
+
+        def joined(index: slice, request: Request | None) -> Masked:
+            wanted = request or next((tensor.home for tensor in self.tensors), None) or find_request("numpy")
+            return join_uneven(column[index], wanted, rule, self.shaping.has_masks)
+
+        return _Part(self._masked(joined), True)
 
     def children(self, node: Any) -> dict[Any, Any] | None:
         items = super().children(node)
@@ -103,11 +160,14 @@ class Rows(Walk):
             if tuple(describe(node, source).shape[:1]) == (self.length,):
                 return self._tensor_part(node, source)
             # Only an attribute can have another first axis.
-            return _Part(lambda index, request: node if request is None else request.convert(node, source))
+            return _Part(
+                self._unmasked(lambda _, request: request.convert(node, source) if request else node)
+            )
         if _length_as_column(node) == self.length:
-            return _Part(_column_reader(node), is_cut=True)
+            return self._column_part(node)
+        self.shaping.rule(self, self.used)
         self.plain.append(node)
-        return _Part(lambda index, request: node, repeated=self._if_repeated(node))
+        return _Part(self._unmasked(lambda index, request: node), repeated=self._if_repeated(node))
 
     def rebuild(self, node: Any, items: dict[Any, _Part]) -> _Part:
         model = _UNMARKED[type(node)](node) if type(node) in _UNMARKED else node
@@ -120,8 +180,8 @@ class Rows(Walk):
             return [rebuild(model, {key: rows[index] for key, rows in columns}) for index in range(length)]
 
         return _Part(
-            lambda index, request: rebuild(
-                model, {key: part.read(index, request) for key, part in items.items()}
+            lambda index, request: self.shaping.rebuild(
+                partial(rebuild, model), {key: part.read(index, request) for key, part in items.items()}
             ),
             is_cut,
             inside if is_cut else self._if_repeated(node) or inside,
@@ -156,7 +216,7 @@ def _column_reader(column: Any) -> Reader:
     return lambda index, request: by_position[index]
 
 
-def _common_length(tree: Tree) -> int:
+def _common_length(tree: Tree, counts_lists: bool) -> int:
     length, first = None, ""
     items = flatten(tree, with_paths=True, attributes=False)
     has_tensors = any(classify(leaf, numeric=True) for _, leaf in items)
@@ -172,6 +232,8 @@ def _common_length(tree: Tree) -> int:
                     f"x{path} has length {shape[0]} on its first axis, but x{first} has {length}.",
                     "Split only tensors that share that axis.",
                 )
+    if length is None and counts_lists:
+        length = next((len(item) for item in children(tree).values() if is_number_list(item)), None)
     if length is None:
         raise InteropValueError(
             "The container holds no tensor, so it has no first axis.", "Pass one that does."

@@ -2,42 +2,29 @@
 
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from functools import partial
 from operator import itemgetter
-from typing import Any, cast
+from typing import Any
 
 from interop._base import memory
-from interop._base.aliases import Target, Tensor, Tree
+from interop._base.aliases import Target, Tree
 from interop._base.errors import InteropTypeError, InteropValueError, type_name
-from interop._base.spec import Spec
+from interop._batching.joining import join_alike, mismatch
 from interop._batching.rows import Rows, as_fields
+from interop._batching.shaping import PLAIN, Masked, Shaping, read_shaping
 from interop._batching.tensor_rows import home_request
+from interop._batching.uneven import join_uneven
 from interop._convert import (
     NUMBERS,
     SEQUENCES,
-    as_own,
     classify,
-    copied,
     deliver,
-    export_dense,
     guarded,
     host_array,
     is_number_list,
-    new_entries,
-    part_of,
-    read_entries,
     warn_of_leftovers,
 )
-from interop._core import (
-    Gathered,
-    LoadedBackend,
-    Request,
-    allocate,
-    find_request,
-    join_plainly,
-    joined_in_place,
-    shielded,
-)
-from interop._protocol.forms import Sparse
+from interop._core import Gathered, Request, find_request, join_plainly, joined_in_place, shielded
 from interop._protocol.registry import backend_of_type
 from interop._trees.containers import is_container
 from interop._trees.walk import Walk, flatten
@@ -47,48 +34,65 @@ _TELLING_TYPES = (dict, tuple, str, type(None))  # all of their instances are of
 
 
 @shielded
-def stack(xs: Iterable[Any], *, to: Target = None) -> Tree:
+def stack(
+    xs: Iterable[Any], *, to: Target = None, pad: Any = None, mask: bool = False, ragged: Any = ()
+) -> Tree:
     """Joins tensors, or containers of them that are alike, along a new first axis.
 
-    In containers, numbers become tensors, and other plain values become a list.
+    In containers, numbers and lists of numbers become tensors, and other plain values become a list.
 
     Args:
         xs: The items, which may come from any mix of frameworks.
         to: The framework of the result, in any form that `interop.to` takes. The default is the first item's.
+        pad: The value with which every axis is padded at its end, to the longest item. It may also be a dict
+            from `fnmatch` patterns on dotted paths to such values.
+        mask: Whether to return masks too, whose booleans are true for the elements that are not padding.
+        ragged: True, or the patterns of the leaves that are to become ragged tensors.
 
     Returns:
-        One tensor, or one container with a tensor for each leaf.
+        One tensor, or one container with a tensor for each leaf. With `mask`, a tuple of that and the masks.
+        They have the same form, with None for each leaf that `pad` does not cover.
 
     Raises:
-        InteropError: There are no items, or they differ in shape, dtype or keys. The message names the item.
+        InteropError: There are no items, they differ in shape, dtype or keys, or a dtype cannot hold its fill
+            value. The message names the item.
 
     Example:
         >>> stack([{"x": np.ones(2), "y": 0}, {"x": np.zeros(2), "y": 1}])["y"]
         array([0, 1])
+        >>> [part.tolist() for part in stack([[7, 8], [9]], pad=0, mask=True)]
+        [[[7, 8], [9, 0]], [[True, True], [True, False]]]
     """
+    return stacked(xs, to, read_shaping(pad, mask, ragged))
+
+
+def stacked(xs: Iterable[Any], to: Target, shaping: Shaping) -> Tree:
     items = _listed(xs)
     if source := backend_of_type(type(items[0])):
         request = home_request(items[0], source) if to is None else find_request(to)
-        if (joined := join_plainly(items, request)) is not None:
+        if shaping is PLAIN and (joined := join_plainly(items, request)) is not None:
             return joined
-    if not (is_container(items[0]) or type(items[0]) is Gathered):
+    elif not (is_container(items[0]) or type(items[0]) is Gathered):
         classify(items[0], alone=True)
-    if to is None:
-        request = next(filter(None, map(_home, flatten(items[0]))), None) or find_request("numpy")
-        request = request.replace(commit=False)
-    else:
-        request = find_request(to)
-    walk = _Joining(request, keep_own=to is None)
+    request = _first_home(items).replace(commit=False) if to is None else find_request(to)
+    walk = _Joining(request, to is None, shaping)
     joined = walk.run(items)
+    shaping.require_used(walk.used)
     warn_of_leftovers(items[0], walk.plain)
-    return joined
+    return tuple(joined) if shaping.has_masks else joined
 
 
 def _home(leaf: Any) -> Request | None:
+    """None for what belongs to no framework, such as an image, which then follows the other leaves."""
     if type(leaf) is Gathered:
         return leaf.home
     source = classify(leaf, numeric=True)
-    return home_request(leaf, source) if source else None
+    return home_request(leaf, source) if source and source.name else None
+
+
+def _first_home(items: list[Any]) -> Request:
+    leaves = () if is_number_list(items[0]) else flatten(items[0])
+    return next(filter(None, map(_home, leaves)), None) or find_request("numpy")
 
 
 def _listed(xs: Iterable[Any]) -> list[Any]:
@@ -104,11 +108,8 @@ def _listed(xs: Iterable[Any]) -> list[Any]:
     return items
 
 
-def _mismatch(index: int, what: str, found: object, first: object) -> InteropValueError:
-    return InteropValueError(
-        f"Item {index} has {what} {found}, but item 0 has {first}.",
-        "Make the items alike before stacking them.",
-    )
+def _is_word(leaf: Any) -> bool:
+    return not (isinstance(leaf, (*NUMBERS, Gathered)) or classify(leaf, numeric=True))
 
 
 def _kind(node: Any) -> str:
@@ -116,29 +117,51 @@ def _kind(node: Any) -> str:
         return "a mapping"
     if isinstance(node, (*NUMBERS, Gathered)) or is_number_list(node) or classify(node, numeric=True):
         return "a tensor"
+    if (
+        type(node) is list
+        and not any(isinstance(x, Mapping) for x in node)
+        and all(map(_is_word, flatten(node)))
+    ):
+        return "a plain value"
     if is_container(node):
         return "a mapping" if isinstance(node, Mapping) else f"a {type_name(node)}"
     return "a plain value"
+
+
+def _is_empty_list(item: Any) -> bool:
+    return type(item) is list and not item
+
+
+def _common_kind(items: list[Any]) -> str:
+    """An empty list could be a list of anything, so another item decides."""
+    return _kind(next((item for item in items if not _is_empty_list(item)), items[0]))
 
 
 def _require_kind(items: list[Any], kind: str) -> None:
     if type(items[0]) in _TELLING_TYPES and len(set(map(type, items))) == 1:
         return
     for index, item in enumerate(items):
-        if _kind(item) != kind:
-            raise _mismatch(index, "here", _kind(item), kind)
+        if _kind(item) != kind and not (_is_empty_list(item) and kind in ("a plain value", "a list")):
+            raise mismatch(index, "here", _kind(item), kind)
 
 
 class _Joining(Walk):
     """Walks the items side by side: each node is a list of what they all have at one path."""
 
-    def __init__(self, request: Request, keep_own: bool) -> None:
-        self.target, self.keep_own = request, keep_own
+    def __init__(self, request: Request, keep_own: bool, shaping: Shaping) -> None:
+        # With `copies`, ragged leaves of the same lengths get the same offsets.
+        self.target, self.keep_own, self.shaping, self.copies = (
+            request,
+            keep_own,
+            shaping,
+            dict[object, Any](),
+        )
         self.plain: list[Any] = []  # the first item's leaves that are not tensors
+        self.used: set[str] = set()
         self.kind = ""  # of the node that was last asked about
 
     def children(self, node: list[Any]) -> dict[Any, Any] | None:
-        self.kind = _kind(node[0])
+        self.kind = _common_kind(node)
         if self.kind in ("a tensor", "a plain value"):
             return None
         _require_kind(node, self.kind)
@@ -147,81 +170,48 @@ class _Joining(Walk):
             with suppress(KeyError):
                 return {key: list(map(itemgetter(key), columns)) for key in columns[0]}
         index = next(index for index, column in enumerate(columns) if column.keys() != columns[0].keys())
-        raise _mismatch(index, "the keys", list(columns[index]), list(columns[0]))
+        if not isinstance(node[0], list | tuple):
+            raise mismatch(index, "the keys", list(columns[index]), list(columns[0]))
+        remedy = (
+            "These are joined by position. To join them with pad=, make each a tensor or a list of numbers."
+        )
+        raise mismatch(
+            index, f"{self.kind} of length", len(columns[index]), f"one of {len(columns[0])}", remedy
+        )
 
     def leaf(self, node: list[Any]) -> Any:
+        shaping = self.shaping
+        rule = shaping.rule(self, self.used)
         if self.kind == "a plain value":
             _require_kind(node, self.kind)
             self.plain.append(node[0])
-            return None if all(item is None for item in node) else node
+            return shaping.unmasked(None if all(item is None for item in node) else node)
         request = (_home(node[0]) if self.keep_own else None) or self.target
+        if rule is None:
+            return shaping.unmasked(self._join_alike(node, request))
+        request = request.replace(copies=self.copies) if rule == "ragged" else request
+        join = partial(join_uneven, node, request, rule, shaping.has_masks)
+        joined: Masked = guarded(node[0], request.target.name, join)
+        return joined if shaping.has_masks else joined.batch
+
+    def _join_alike(self, node: list[Any], request: Request) -> Any:
         if (block := joined_in_place(node)) is not None:
             return deliver(block, request)
         if (joined := join_plainly(node, request)) is not None:
             return joined
         node = [item.values if type(item) is Gathered else item for item in node]
         _require_kind(node, self.kind)
-        return guarded(node[0], request.target.name, lambda: _join_tensors(node, request))
+        return guarded(node[0], request.target.name, lambda: join_alike(node, request))
 
     def rebuild(self, node: list[Any], items: dict[Any, Any]) -> Any:
-        return as_fields(super().rebuild(node[0], items), len(node))
+        rebuild = super().rebuild
+        return self.shaping.rebuild(lambda parts: as_fields(rebuild(node[0], parts), len(node)), items)
+
+    def steps(self) -> list[tuple[Any, Any]]:
+        return [(parents[0], key) for parents, key in super().steps()]
 
     def step_name(self, parent: list[Any], key: Any) -> str:
         return super().step_name(parent[0], key)
-
-
-def _source(tensor: Any) -> LoadedBackend:
-    source = classify(tensor, alone=True)
-    assert source is not None  # the kinds have been checked
-    return source
-
-
-def _join_tensors(tensors: list[Any], request: Request) -> Tensor:
-    if all(type(tensor) in (bool, int, float, complex) for tensor in tensors):
-        return request.convert(tensors, _source(tensors))
-    sources = list(map(_source, tensors))
-    specs = [source.adapter.describe(tensor) for tensor, source in zip(tensors, sources, strict=True)]
-    first = specs[0]
-    for index, found in enumerate(specs):
-        if found.shape != first.shape:
-            raise _mismatch(index, "shape", found.shape, first.shape)
-        if found.dtype != first.dtype:
-            raise _mismatch(index, "dtype", found.dtype, first.dtype)
-        if (found.layout == "dense") != (first.layout == "dense"):
-            raise _mismatch(index, "layout", found.layout, first.layout)
-    items = list(zip(tensors, sources, strict=True))
-    own = [tensor for tensor, source in items if source is request.target]
-    if own and request.target.own_calls.in_graph(own):
-        return _join_in_graph(items, own[0], request)
-    return (_join_dense if first.layout == "dense" else _join_sparse)(items, first, request)
-
-
-def _join_in_graph(items: list[tuple[Any, LoadedBackend]], example: Tensor, request: Request) -> Tensor:
-    """By the framework's own call, with every item brought to where its first tensor is."""
-    target = request.target
-    beside = find_request(example)
-    joined = target.own_calls.stack([beside.convert(tensor, source) for tensor, source in items])
-    return request.convert(joined, target)
-
-
-def _join_dense(items: list[tuple[Any, LoadedBackend]], first: Spec, request: Request) -> Tensor:
-    joined = allocate((len(items), *first.shape), first.dtype)
-    for index, (tensor, source) in enumerate(items):
-        copied(export_dense(tensor, source).on_host(), into=part_of(joined, index))
-    return deliver(as_own(joined), request, near=first.device)
-
-
-def _join_sparse(items: list[tuple[Any, LoadedBackend]], first: Spec, request: Request) -> Tensor:
-    parts = [read_entries(cast(Sparse, source.export(tensor))) for tensor, source in items]
-    shape, count, start = (len(parts), *first.shape), sum(part.count for part in parts), 0
-    joined, values, axes = new_entries(shape, count, first.dtype, request.target)
-    for index, part in enumerate(parts):
-        span = slice(start, start + part.count)
-        for axis, written in zip(axes, (index, *part.coordinates()), strict=True):
-            axis[span] = written
-        values[span] = part.value_array()
-        start = span.stop
-    return deliver(joined, request, near=first.device)
 
 
 @shielded

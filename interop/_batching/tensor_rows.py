@@ -8,7 +8,7 @@ from typing import Any, cast
 from interop._base.aliases import Tensor
 from interop._base.errors import InteropTracedError, InteropValueError, traced_error
 from interop._batching.sparse_rows import sparse_cutter
-from interop._convert import deliver, describe, export, for_lent_parts, guarded, part_of
+from interop._convert import Dense, chunk_cutter, deliver, describe, export, for_lent_parts, guarded, part_of
 from interop._core import Buffer, LoadedBackend, Request, split_plainly
 from interop._protocol.forms import Sparse
 from interop._protocol.registry import backend_named
@@ -47,8 +47,10 @@ class TensorRows:
         self.is_plain = self.found.layout == "dense" and not self.found.sharding
         self.whole: Buffer | Sparse | None = None  # None for a traced tensor
         self.own_view: Callable[[Index], Any] | None = None
+        self.cut_chunks = None if source.name else chunk_cutter(x)
         with suppress(InteropTracedError):
-            guarded(x, None, self._hold)
+            if not self.cut_chunks:
+                guarded(x, None, self._hold)
 
     def _hold(self) -> None:
         x, source = self.x, self.source
@@ -56,6 +58,7 @@ class TensorRows:
         if isinstance(exported, Sparse):
             self.whole, self.cut_sparse = exported, sparse_cutter(exported, self.found.layout == "csr")
             return
+        assert isinstance(exported, Dense)
         self.whole = exported.held()
         # Those views are outside the graph, and so would let another framework write to a tracked tensor.
         if self.is_plain and exported.writer != "autograd":
@@ -67,6 +70,12 @@ class TensorRows:
 
     def _cut(self, index: Index) -> Buffer | Sparse:
         whole = self.whole
+        if self.cut_chunks:
+            return (
+                part_of(self.cut_chunks(slice(index, index + 1)), 0)
+                if isinstance(index, int)
+                else self.cut_chunks(index)
+            )
         if whole is None:
             raise traced_error(f"The {self.source.name} tensor")
         if isinstance(whole, Sparse):
@@ -76,12 +85,17 @@ class TensorRows:
             whole = cast(Buffer, self.whole)
         return part_of(whole, index)
 
+    def unconverted(self, index: Index, request: Request) -> Any:
+        """The rows as a neutral form, or as the framework's own if they have to stay in its graph."""
+        if request.target is self.source and self.in_graph():
+            return guarded(self.x, self.source.name, partial(self.source.own_calls.rows, self.x, index))
+        return self._cut(index)
+
     def take(self, index: Index, request: Request | None) -> Any:
         request, source, device = request or self.home, self.source, self.found.device
         target = request.target
         if target is source and self.in_graph():
-            rows = guarded(self.x, source.name, partial(source.own_calls.rows, self.x, index))
-            return request.convert(rows, source)
+            return request.convert(self.unconverted(index, request), source)
         part = self._cut(index)
         if request.device is None and target.adapter.has_device(device):
             request = request.replace(device=device, commit=target is self.home.target and self.home.commit)
@@ -104,7 +118,7 @@ class TensorRows:
         return guarded(self.x, self.home.target.name, self._take_all)
 
     def _take_all(self) -> list[Any] | None:
-        source, whole = self.source, self.whole
+        source, whole = self.source, self.cut_chunks(slice(0, self.length)) if self.cut_chunks else self.whole
         if self.in_graph():
             return source.own_calls.unstack(self.x) if self.length else []
         if not isinstance(whole, Buffer):

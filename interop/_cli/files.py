@@ -16,7 +16,7 @@ from interop._storage.io.remote import without_secrets
 from interop._storage.records.capture import recapture
 from interop._storage.records.omissions import omissions
 from interop._storage.records.paths import dotted, leaves, records_in
-from interop._storage.records.tensors import Record, SparseRecord
+from interop._storage.records.tensors import DenseRecord, Record
 from interop._trees.attributes import METADATA
 
 _OTHER_SUFFIXES = (".onnx", ".gguf")
@@ -60,7 +60,7 @@ def _inspect(args: argparse.Namespace) -> int:
                 others += METADATA not in path
                 continue
             size = f"tied to {names[leaf]}" if leaf in names else format_bytes(leaf.nbytes)
-            layout = leaf.layout if isinstance(leaf, SparseRecord) else "dense"
+            layout = "dense" if isinstance(leaf, DenseRecord) else leaf.layout
             rows.append((dotted(path), str(list(leaf.shape)), leaf.dtype, layout, leaf.backend or "-", size))
             names.setdefault(leaf, dotted(path))
     table = [list(map(_printable, row)) for row in rows]

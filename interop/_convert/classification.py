@@ -7,12 +7,13 @@ import numpy as np
 
 from interop._base.aliases import Tensor
 from interop._base.errors import InteropError, InteropTypeError, conversion_failed, type_name
+from interop._base.ragged import Ragged
 from interop._base.spec import Spec
 from interop._convert.neutral import NEUTRAL
-from interop._convert.numbers import NUMBERS, SEQUENCES, is_number_list
+from interop._convert.numbers import NUMBERS, SEQUENCES, holds_only_numbers
 from interop._convert.unknown import UNKNOWN
 from interop._core import Buffer, LoadedBackend
-from interop._protocol.forms import Sparse
+from interop._protocol.forms import Deferred, Sparse
 from interop._protocol.producers import has_protocol
 from interop._protocol.registry import backend_of_type
 from interop._trees.containers import PLAIN_TYPES, is_container
@@ -35,9 +36,9 @@ def classify(x: object, *, alone: bool = False, numeric: bool = False) -> Loaded
     cls = type(x)
     source = None if cls in PLAIN_TYPES else backend_of_type(cls)
     if source is None:
-        if cls is Buffer or cls is Sparse:
+        if cls is Buffer or cls is Sparse or cls is Ragged or isinstance(x, Deferred):
             return NEUTRAL
-        if alone and (isinstance(x, _TENSORS_WHEN_ALONE) or is_number_list(x)):
+        if alone and (isinstance(x, _TENSORS_WHEN_ALONE) or holds_only_numbers(x)):
             return UNKNOWN
         if cls in PLAIN_TYPES or not has_protocol(x) or is_container(x):
             if alone and not is_container(x):

@@ -2,7 +2,7 @@
 
 from interop._base.aliases import Tensor
 from interop._base.devices import GPU_KINDS, is_host, split_device
-from interop._base.dtypes import FLOATING_DTYPES
+from interop._base.dtypes import FOUR_BIT_DTYPES, nearest_dtype
 from interop._base.errors import InteropBufferError, InteropTypeError, InteropValueError
 from interop._base.sharding import Sharding
 from interop._base.spec import Spec
@@ -24,6 +24,7 @@ class Conversion:
     dtype: str
     device: str
     layout = "dense"
+    new_shape: tuple[int, ...] | None = None  # if it is not the source's
     sharding: Sharding | None = None
     narrowing: Narrowing | None = None
     forced_copy: str | None = None  # why the target would copy whatever it is given
@@ -39,6 +40,7 @@ class Conversion:
         """Settles the result of a source that has this dtype and device."""
         target, self.request = request.target, request
         self.dtype, self.narrowing = choose_dtype(dtype, request, self.layout)
+        require_pairs(shape, self.dtype, target)
         self.device = choose_device(device, request)
         if target.reviews:
             result = Spec(target.name, self.dtype, shape, self.device, self.layout)
@@ -81,7 +83,8 @@ class Conversion:
         found = tensor.spec
         if not can_overflow(found.dtype, self.dtype) or 0 in found.shape:
             return
-        extremes = None if is_host(found.device) else tensor.source.adapter.value_range(tensor.tensor)
+        by_host = is_host(found.device) or found.dtype in FOUR_BIT_DTYPES
+        extremes = None if by_host else tensor.source.adapter.value_range(tensor.tensor)
         if extremes is None:
             require_integers(tensor.on_host().to_numpy(), self.dtype)
         else:
@@ -133,8 +136,7 @@ def choose_dtype(dtype: str, request: Request, layout: str = "dense") -> tuple[s
         else capabilities.sparse.dtypes
     )
     if wanted not in held:
-        wider = "float32" if wanted in FLOATING_DTYPES else "complex64" if "complex" in wanted else "int64"
-        wider = wider if wider in held else min(held)
+        wider = nearest_dtype(wanted, (name for name in held if not narrowing_of(name, target)))
         raise InteropTypeError(
             f"{target.name} has no {'' if layout == 'dense' else 'sparse '}tensors of dtype {wanted}.",
             f"Pass a dtype that it has, such as dtype={wider!r}.",
@@ -147,6 +149,16 @@ def choose_dtype(dtype: str, request: Request, layout: str = "dense") -> tuple[s
             f"To get it, {narrowing.switch}; or pass dtype={narrowing.narrow!r}.",
         )
     return narrowing.narrow if narrowing else wanted, narrowing
+
+
+def require_pairs(shape: tuple[int, ...], dtype: str, target: LoadedBackend) -> None:
+    if dtype in target.capabilities.packed_dtypes and (not shape or shape[-1] % 2):
+        raise InteropValueError(
+            f"{target.name} packs {dtype} in pairs along the last axis, and the shape {shape} has an odd "
+            "length there.",
+            'Pad that axis to an even length, or pass dtype="float32".',
+            plain_remedy="Pad that axis to an even length, or cast it first to float32.",
+        )
 
 
 def require_rank(rank: int, limit: int, target: LoadedBackend) -> None:

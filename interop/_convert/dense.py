@@ -3,6 +3,7 @@
 from interop._base import memory
 from interop._base.aliases import Tensor
 from interop._base.devices import is_host
+from interop._base.dtypes import FOUR_BIT_DTYPES
 from interop._convert import gpu
 from interop._convert.casts import cast
 from interop._convert.conversion import Conversion, has_handshake, require_copy_allowed, require_rank
@@ -38,9 +39,11 @@ class DenseConversion(Conversion):
         return buffer if buffer.device == self.device else buffer.view(device=self.device)
 
     def _copy(self) -> Tensor:
-        is_among_devices = not (is_host(self.tensor.spec.device) or is_host(self.device))
+        found = self.tensor.spec
+        has_kernels = FOUR_BIT_DTYPES.isdisjoint((found.dtype, self.dtype))
+        is_among_devices = has_kernels and not (is_host(found.device) or is_host(self.device))
         result = self._copy_among_devices() if is_among_devices else self._from_host(self.tensor.on_host())
-        if self.narrowing:
+        if self.narrowing and 0 not in found.shape:
             self.narrowing.warn_if_rounding()
         return result
 

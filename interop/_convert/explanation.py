@@ -6,9 +6,9 @@ from interop._base.aliases import Target, Tensor, Tree
 from interop._base.spec import Plan, Spec
 from interop._convert.classification import classify, describe, guarded
 from interop._convert.conversion import Unchanged
-from interop._convert.leaves import checked, leaf_request, map_tensors
+from interop._convert.leaves import as_tensor, checked, leaf_request, map_tensors
 from interop._convert.planner import plan
-from interop._convert.request import read_request
+from interop._convert.request import read_request, with_options
 from interop._convert.unknown import UNKNOWN
 from interop._core import LoadedBackend, Request, shielded
 
@@ -52,7 +52,14 @@ def _explain_tensor(x: Tensor, source: LoadedBackend, request: Request) -> Plan:
     found = describe(x, source)
     if isinstance(planned, Unchanged):
         return _unchanged(found)
-    result = Spec(name, planned.dtype, found.shape, planned.device, planned.layout, sharding=planned.sharding)
+    result = Spec(
+        name,
+        planned.dtype,
+        planned.new_shape or found.shape,
+        planned.device,
+        planned.layout,
+        sharding=planned.sharding,
+    )
     return Plan(not planned.reason, planned.reason or f"{name} can use the memory as it is", found, result)
 
 
@@ -64,6 +71,8 @@ def explain(
     device: Any = None,
     layout: str | None = None,
     copy: bool | None = None,
+    pad: Any = None,
+    numbers: bool = False,
 ) -> Tree:
     """Says what `to` would do with the same arguments, without making the result.
 
@@ -74,6 +83,8 @@ def explain(
         device: As for `to`.
         layout: As for `to`.
         copy: As for `to`.
+        pad: As for `to`.
+        numbers: As for `to`.
 
     Returns:
         A `Plan`, or for a container a new one with a `Plan` in place of each tensor.
@@ -86,10 +97,11 @@ def explain(
         numpy float64[3] on cpu -> numpy int8[3] on cpu: copies, as float64 is cast to int8
     """
     request = read_request(target, dtype=dtype, device=device, layout=layout, copy=copy)
+    request = with_options(request, pad, numbers)
     if source := classify(x, alone=True):
         if request.leaves_alone(x, source, target):
             return _unchanged(Spec(source.name, str(x.dtype), x.shape, source.adapter.device_of(x)))
-        return _explain_tensor(x, source, request)
+        return _explain_tensor(*as_tensor(x, source, pad), request)
     return map_tensors(
         lambda leaf, source: _explain_tensor(leaf, source, leaf_request(leaf, source, request)), x, request
     )

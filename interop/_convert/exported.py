@@ -3,6 +3,7 @@
 from interop._base.aliases import Array, Tensor
 from interop._base.devices import is_host
 from interop._base.errors import InteropBufferError
+from interop._base.ragged import Ragged
 from interop._base.sharding import covers, whole_box
 from interop._base.spec import Spec
 from interop._convert.buffers import as_own
@@ -57,13 +58,13 @@ class Dense(DenseFields):
 
 def export(
     x: Tensor, source: LoadedBackend | None = None, target: LoadedBackend | None = None
-) -> Dense | Sparse:
+) -> Dense | Sparse | Ragged:
     """The whole of a tensor, ready for the target's stream. With no target, device memory is complete."""
     source = source or classify(x) or UNKNOWN
     form = source.export(x, target)
     if isinstance(form, Sharded):
         return whole_of(form, target)
-    if isinstance(form, Sparse):
+    if isinstance(form, Sparse | Ragged):
         return form
     return Dense(x, source, form.settle(None) if isinstance(form, Provisional) else form)
 
@@ -73,7 +74,8 @@ def export_dense(
 ) -> Dense:
     exported = export(x, source, target)
     if not isinstance(exported, Dense):
-        raise InteropBufferError("A dense tensor is needed here, and this one is sparse.")
+        kind = "sparse" if isinstance(exported, Sparse) else "ragged"
+        raise InteropBufferError(f"A dense tensor is needed here, and this one is {kind}.")
     return exported
 
 

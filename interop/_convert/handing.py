@@ -1,6 +1,7 @@
 """How a feature turns memory that it has made, cut or loaded into a result."""
 
 from interop._base.aliases import Array, Tensor
+from interop._base.ragged import Ragged
 from interop._convert.buffers import as_own
 from interop._convert.conversion import choose_device
 from interop._convert.neutral import NEUTRAL
@@ -12,7 +13,7 @@ from interop._core import Buffer, LoadedBackend, Request
 from interop._protocol.forms import Sharded, Sparse
 
 
-def deliver(form: Buffer | Sparse | Sharded, request: Request, *, near: str | None = None) -> Tensor:
+def deliver(form: Buffer | Sparse | Ragged | Sharded, request: Request, *, near: str | None = None) -> Tensor:
     """Converts a neutral form, with the narrowing, warnings and copies that any tensor gets.
 
     `near` is the device that the data came from, and that it returns to by default.

@@ -5,6 +5,7 @@ from typing import Any
 from interop._base.aliases import Tree
 from interop._base.errors import UnconvertedWarning, type_name, warn
 from interop._integrations.tables.columns import read_table
+from interop._integrations.tables.lists import columns_with_lists
 from interop._protocol.producers import has_protocol
 from interop._protocol.registry import backend_of
 from interop._trees.containers import PLAIN_TYPES
@@ -16,7 +17,7 @@ _NAMED = 3
 
 def _holds_numbers(leaf: Any, target: str | None) -> bool:
     if table := read_table(leaf):
-        return any(column.chunks is not None for column in table.columns)
+        return any(column.chunks is not None for column in table.columns) or bool(columns_with_lists(leaf))
     return not has_protocol(leaf) and any(backend_of(x) != target for x in hidden_tensors(leaf))
 
 
@@ -33,7 +34,9 @@ def warn_of_leftovers(tree: Tree, leaves: list[Any], target: str | None = None, 
     named = ", ".join(f"{root}{path} ({type_name(leaf)})" for path, leaf in paths[:_NAMED])
     more = f" and {len(paths) - _NAMED} more" if len(paths) > _NAMED else ""
     remedy = (
-        "Leave out the columns that are not numeric." if all(map(read_table, left.values())) else REGISTER
+        "Leave out the columns that are not numeric, or pass a dict of the columns."
+        if all(map(read_table, left.values()))
+        else REGISTER
     )
     warn(
         f"Left unconverted, though there is numeric data inside: {named}{more}. {remedy}", UnconvertedWarning

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from interop._base.aliases import Array
-from interop._base.dtypes import ALL_DTYPES, dtype_error
+from interop._base.dtypes import KNOWN_DTYPES, dtype_error
 from interop._base.errors import MAX_DEPTH, InteropValueError, cycle_error, depth_error
 from interop._base.spec import Spec
 from interop._convert.provisional import provisional
@@ -14,12 +14,23 @@ from interop._protocol.forms import Deferred
 
 # In a container these stay plain values, but on its own each is a tensor.
 SEQUENCES = (bytes, bytearray, range)
-NUMBERS = (bool, int, float, complex, np.number, np.bool_)
+_PYTHON_NUMBERS = (bool, int, float, complex)
+NUMBERS = (*_PYTHON_NUMBERS, np.number, np.bool_)
+
+
+def is_number(x: object) -> bool:
+    """Python's own or NumPy's, and not a subclass such as an enum, which means more than its value."""
+    return type(x) in _PYTHON_NUMBERS or (isinstance(x, np.generic) and x.dtype.name in KNOWN_DTYPES)
 
 
 def is_number_list(x: object) -> bool:
     """Whether `x` is a list with nothing but numbers in it, at any depth."""
-    if type(x) is not list or not x:
+    return type(x) is list and holds_only_numbers(x)
+
+
+def holds_only_numbers(x: object) -> bool:
+    """The same for a list or a tuple."""
+    if type(x) not in (list, tuple):
         return False
     level: list[Any] = [x]
     for _ in range(MAX_DEPTH):
@@ -39,7 +50,7 @@ def is_number_list(x: object) -> bool:
 
 
 def made_by_copying(reason: str, values: Array) -> Deferred:
-    if values.dtype.name not in ALL_DTYPES:
+    if values.dtype.name not in KNOWN_DTYPES:
         raise dtype_error(values.dtype.name)
     return Deferred(reason, Spec(None, values.dtype.name, values.shape), lambda: values)
 
@@ -72,7 +83,9 @@ def export_numbers(x: Any) -> Deferred:
         values = np.asarray(x)
     except ValueError as error:
         raise InteropValueError(
-            "The nested list is ragged or too deep, so it is not a tensor.", "Pad its rows to one length."
+            "The nested list is ragged or too deep, so it is not a tensor.",
+            "Pass pad= to pad its rows to one length, or use interop.stack(rows, ragged=True).",
+            plain_remedy="Pad its rows to one length.",
         ) from error
     if values.dtype == object:
         raise InteropValueError("An integer does not fit in 64 bits.", "Make it a float first.")

@@ -2,18 +2,23 @@
 
 from interop._base.aliases import Tensor
 from interop._base.errors import InteropTracedError
+from interop._base.ragged import Ragged
 from interop._base.spec import Spec
-from interop._convert.conversion import Conversion, Unchanged, choose_device
+from interop._convert.conversion import Conversion, Unchanged, choose_device, require_copy_allowed
 from interop._convert.dense import DenseConversion
 from interop._convert.exported import Dense, whole_of
+from interop._convert.neutral import NEUTRAL
 from interop._convert.provisional import Provisional
+from interop._convert.ragged.deliver import RaggedConversion, has_own_type, require_ragged_target
+from interop._convert.ragged.padding import PaddedConversion
+from interop._convert.ragged.read import CheckedRagged, read_ragged
 from interop._convert.sharded.pieces import ShardedConversion, placement_for, without_placement
 from interop._convert.sharded.placement import is_met
 from interop._convert.sparse.deliver import plan_sparse
 from interop._convert.sparse.densify import densified
 from interop._convert.within import needs_own_call, plan_within
 from interop._core import LoadedBackend, Request
-from interop._protocol.forms import Exported, Sharded, Sparse
+from interop._protocol.forms import Deferred, Exported, Sharded, Sparse
 
 
 def plan(x: Tensor, source: LoadedBackend, request: Request, form: Exported | None = None) -> Conversion:
@@ -21,7 +26,7 @@ def plan(x: Tensor, source: LoadedBackend, request: Request, form: Exported | No
     if source is request.target:
         if _is_as_asked(x, request):
             return Unchanged(x)
-        if needs_own_call(x, request):
+        if needs_own_call(x, request) and source.adapter.describe(x).layout != "ragged":
             return plan_within(x, request, lambda: _plan_exported(x, source, request, form))
     return _plan_exported(x, source, request, form)
 
@@ -32,7 +37,10 @@ def run_plan(x: Tensor, source: LoadedBackend, request: Request, form: Exported 
 
 def _plan_exported(x: Tensor, source: LoadedBackend, request: Request, form: Exported | None) -> Conversion:
     target = request.target
-    form = form or source.export(x, target, request.copy is False)
+    if form is None:
+        form = source.export(x, target, request.copy is False)
+    if isinstance(form, Ragged):
+        return _plan_ragged(x, source, request, read_ragged(form))
     is_dense = request.layout in (None, "dense") and target.capabilities.dense
     tensor: Dense | Sparse
     if isinstance(form, Sparse):
@@ -48,6 +56,29 @@ def _plan_exported(x: Tensor, source: LoadedBackend, request: Request, form: Exp
     if request.placement:
         return ShardedConversion(tensor, request, request.placement)
     return DenseConversion(tensor, request)
+
+
+def _plan_ragged(x: Tensor, source: LoadedBackend, request: Request, ragged: CheckedRagged) -> Conversion:
+    target, is_padded = request.target, request.layout == "dense" or request.pad is not None
+    is_own = source is target or (type(x) is Ragged and ragged.source is target and not has_own_type(target))
+    found = ragged.values_spec
+    stays = request.device is None or choose_device(found.device, request) == found.device
+    has_work = is_padded or request.copy or request.dtype not in (None, found.dtype) or not stays
+    if source is target and isinstance(ragged.values, Deferred):
+        if not (has_work or request.layout or request.placement):
+            return Unchanged(x)
+        require_copy_allowed(ragged.values.reason, request)
+        ragged = read_ragged(Ragged(ragged.values.make(), ragged.offsets))  # which keeps it in its graph
+    if is_padded:
+        return PaddedConversion(x, ragged, request, lambda form, rest: plan(form, NEUTRAL, rest))
+    require_ragged_target(request, found)
+    conversion = RaggedConversion(ragged, request, plan(ragged.values, ragged.source, request))
+    is_unchanged = isinstance(conversion.of_values, Unchanged) and not request.commit
+    return (
+        Unchanged(x)
+        if is_unchanged and is_own and (source is target or conversion.keeps_offsets)
+        else conversion
+    )
 
 
 def _is_as_asked(x: Tensor, request: Request) -> bool:

@@ -9,6 +9,7 @@ from interop._base.aliases import Target
 from interop._base.devices import parse_device
 from interop._base.dtypes import ALL_DTYPES, read_dtype
 from interop._base.errors import InteropTypeError, InteropValueError, type_name
+from interop._base.ragged import Ragged
 from interop._base.sharding import Sharding
 from interop._base.spec import Spec
 from interop._convert.classification import classify
@@ -19,7 +20,8 @@ from interop._convert.namespaces import (
     namespace_of,
     wrapped_backend,
 )
-from interop._convert.numbers import NUMBERS, SEQUENCES, is_number_list
+from interop._convert.numbers import NUMBERS, SEQUENCES, holds_only_numbers
+from interop._convert.ragged.fills import read_fill
 from interop._convert.sharded.placement import Placement, for_target
 from interop._core import LoadedBackend, Request
 from interop._protocol.producers import has_protocol
@@ -51,9 +53,12 @@ def target_name(target: Target) -> str | None:
 
 def example_in(target: Target) -> Target:
     """A container stands for its tensors, which must then agree."""
-    if is_number_list(target) or not is_container(target):
+    if type(target) is Ragged:
+        return target.values
+    if holds_only_numbers(target) or not is_container(target):
         return target
     tensors = [x for x in flatten(target) if classify(x, numeric=True)]
+    tensors = [x.values if type(x) is Ragged else x for x in tensors]
     examples = {target_name(x) or id(namespace_of(x)): x for x in reversed(tensors)}
     if len(examples) > 1:
         raise InteropValueError(
@@ -168,3 +173,9 @@ def read_request(
         commit=place.commit,
         placement=placement,
     )
+
+
+def with_options(request: Request, pad: Any, numbers: Any) -> Request:
+    if not isinstance(numbers, bool | np.bool_):
+        raise InteropTypeError(f"numbers={numbers!r} is not understood.", "Use False or True.")
+    return request.replace(pad=None if pad is None else read_fill(pad), numbers=bool(numbers))

@@ -1,8 +1,11 @@
 """Makes one tensor of a table's columns, by one rule for nulls and for mixed dtypes."""
 
 import math
-from collections.abc import Iterator
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
+from itertools import accumulate
 
 import numpy as np
 
@@ -10,11 +13,12 @@ from interop._base.aliases import Array
 from interop._base.dtypes import to_numpy
 from interop._base.errors import InteropTypeError, InteropValueError
 from interop._base.spec import Spec
+from interop._convert.buffers import as_own
 from interop._convert.casts import cast_into
 from interop._convert.integers import require_integers
 from interop._convert.provisional import provisional
 from interop._core import Buffer, allocate
-from interop._integrations.tables.columns import Chunk, Column, Table
+from interop._integrations.tables.columns import Chunk, Column, Table, read_table
 from interop._protocol.forms import Deferred
 
 
@@ -23,7 +27,9 @@ def _chunks(table: Table) -> Iterator[tuple[Column, Chunk]]:
         if column.chunks is None:
             raise InteropTypeError(
                 f"{column.name} has the dtype {column.kind}, which is not numeric or has no fixed shape.",
-                "Leave it out, or encode it as numbers first.",
+                "Convert it apart from the other columns, as in a dict of them."
+                if "list" in column.kind.lower()
+                else "Leave it out, or encode it as numbers first.",
             )
         yield from ((column, chunk) for chunk in column.chunks)
 
@@ -59,7 +65,7 @@ def _first_rounded(integers: Array, dtype: str) -> int | None:
 
 
 def _require_exact(column: Column, chunk: Chunk, dtype: str, was_asked_for: bool) -> None:
-    has_nulls = any(part.missing is not None for part in column.chunks or ())
+    has_nulls = column.has_nulls
     is_floating = "float" in dtype or "complex" in dtype
     if has_nulls and not is_floating:
         raise InteropValueError(
@@ -117,3 +123,26 @@ def export_table(table: Table) -> Buffer | Deferred:
         return Deferred(reason, Spec(None, dtype or default, shape), partial(_fill, table, dtype or default))
 
     return provisional(reason, Spec(None, default, shape), settle)
+
+
+def chunk_cutter(x: object) -> Callable[[slice], Buffer] | None:
+    """For a column in several chunks, as a mapped file has them. It copies only the rows that are asked for."""
+    table = read_table(x)
+    chunks = table.columns[0].chunks if table and not table.is_frame else None
+    if not table or not chunks or len(chunks) < 2 or not all(chunk.is_view for chunk in chunks):
+        return None
+    starts, dtype = (
+        list(accumulate((len(chunk.values) for chunk in chunks), initial=0)),
+        _default_dtype(chunks),
+    )
+
+    def cut(rows: slice) -> Buffer:
+        first = min(bisect_right(starts, rows.start), len(chunks)) - 1
+        parts = [
+            Chunk(chunks[at].values[max(rows.start - starts[at], 0) : rows.stop - starts[at]])
+            for at in range(first, max(bisect_left(starts, rows.stop), first + 1))
+        ]
+        column = replace(table.columns[0], chunks=parts)
+        return as_own(_fill(Table([column], rows.stop - rows.start, False), dtype))
+
+    return cut

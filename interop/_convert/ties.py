@@ -7,7 +7,9 @@ import numpy as np
 
 from interop._base.aliases import Tensor, Tree
 from interop._base.errors import InteropError, InteropValueError
+from interop._base.ragged import Ragged
 from interop._convert.classification import classify
+from interop._convert.numbers import is_number
 from interop._convert.unknown import UNKNOWN
 from interop._core import Buffer, LoadedBackend, MemoryKey, Request
 from interop._trees.walk import SparingWalk
@@ -17,6 +19,9 @@ MAX_REPEATED = 1 << 20
 
 def is_value(x: Tensor, source: LoadedBackend) -> bool:
     """Whether `x` cannot be written, so that no write to it could show under another name."""
+    if type(x) is Ragged:
+        owner = classify(x.values)
+        return owner is None or is_value(x.values, owner)
     if source.is_immutable:
         return not source.adapter.is_variable(x)
     if source is UNKNOWN and (hasattr(type(x), "__setitem__") or hasattr(type(x), "assign")):
@@ -54,7 +59,8 @@ def once_for_ties(exported: object, request: Request, make: Callable[[], Tensor]
 class Repeats(SparingWalk):
     """Finds the parts of a tree that hold values, and so become new objects each time that they appear."""
 
-    def __init__(self, tree: Tree) -> None:
+    def __init__(self, tree: Tree, numbers: bool) -> None:
+        self.numbers = numbers
         self.counts: dict[int, tuple[Any, int]] = {}  # with the node, which keeps its id in use
         self.written = 0  # the items that the tree has when each container is counted once
         count = self.run(tree, once=True)
@@ -73,6 +79,8 @@ class Repeats(SparingWalk):
         return count
 
     def leaf(self, node: Any) -> int:
+        if self.numbers and is_number(node):
+            return self._noted(node, 1)
         source = classify(node)
         return self._noted(node, int(is_value(node, source))) if source else 0
 

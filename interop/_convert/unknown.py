@@ -7,10 +7,11 @@ import numpy as np
 
 from interop._base import cuda
 from interop._base.aliases import Array, Tensor
-from interop._base.dtypes import ALL_DTYPES, is_numeric
+from interop._base.dtypes import KNOWN_DTYPES, is_numeric
 from interop._base.errors import InteropTypeError
 from interop._base.spec import Spec
 from interop._convert.numbers import NUMBERS, SEQUENCES, export_numbers, export_range, made_by_copying
+from interop._convert.ragged_sources import export_ragged, holds_lists
 from interop._convert.table_export import export_table
 from interop._core import Buffer, LoadedBackend
 from interop._integrations import dask
@@ -18,7 +19,7 @@ from interop._integrations.tables.columns import read_table
 from interop._integrations.tables.views import viewer_for
 from interop._protocol.adapter import Backend
 from interop._protocol.capabilities import Capabilities
-from interop._protocol.forms import Deferred, Exported
+from interop._protocol.forms import Deferred, Exported, ragged_spec
 from interop._protocol.own_calls import OwnCalls
 from interop._protocol.producers import at_home, download, offers
 from interop._protocol.topics.dense import Shortcuts, Streams
@@ -111,7 +112,7 @@ def _view(x: Tensor) -> Buffer | None:
 
 class Unknown(Backend):
     name = ""
-    capabilities = Capabilities(dtypes=ALL_DTYPES, memory="flagged")
+    capabilities = Capabilities(dtypes=KNOWN_DTYPES, memory="flagged")
 
     def shortcuts(self) -> Shortcuts:
         return Shortcuts(export=_view)
@@ -122,10 +123,12 @@ class Unknown(Backend):
     def export(self, x: Tensor, streams: Streams) -> Exported:
         if (view := _view(x)) is not None:
             return view
-        if isinstance(x, (*NUMBERS, list, np.generic)):
+        if isinstance(x, (*NUMBERS, list, tuple, np.generic)):
             return export_numbers(x)
         if isinstance(x, SEQUENCES):
             return export_range(x) if isinstance(x, range) else Buffer.from_numpy(np.frombuffer(x, np.uint8))
+        if (ragged := export_ragged(x)) is not None:
+            return ragged
         if table := read_table(x):
             return export_table(table)
         if offers(x, "__dlpack__"):
@@ -139,10 +142,17 @@ class Unknown(Backend):
         return _export_host_protocol(x)
 
     def describe(self, x: Tensor) -> Spec:
+        if (ragged := export_ragged(x)) is not None:
+            values = (
+                ragged.values.spec if isinstance(ragged.values, Deferred) else self.describe(ragged.values)
+            )
+            return ragged_spec(values, len(ragged))
         found = super().describe(x)
         return Spec("numpy" if isinstance(x, np.generic) else None, found.dtype, found.shape, found.device)
 
     def is_numeric(self, x: Tensor) -> bool:
+        if holds_lists(x):
+            return True
         if table := read_table(x):
             return all(column.chunks is not None for column in table.columns)
         dtype = getattr(x, "dtype", None)

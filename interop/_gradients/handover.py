@@ -89,11 +89,12 @@ class Side:
         return host_array(self.densified(x))
 
     def is_dense(self, x: Tensor) -> bool:
-        return (
-            self.adapter.is_plain(x)
-            or isinstance(x, self.dense_types)
-            or describe(x, self.loaded).layout == "dense"
-        )
+        if self.adapter.is_plain(x) or isinstance(x, self.dense_types):
+            return True
+        layout = describe(x, self.loaded).layout
+        if layout == "ragged":
+            raise ragged_error()
+        return layout == "dense"
 
     def take(
         self, x: Tensor, dtype: str | None = None, device: Place = None, *, copy: bool = False
@@ -103,6 +104,13 @@ class Side:
 
     def filled_like(self, x: Tensor, value: float) -> Tensor:
         return self.take(np.full(tuple(x.shape), value, np.float32), *self.form_of(x), copy=True)
+
+
+def ragged_error() -> InteropTypeError:
+    return InteropTypeError(
+        "A ragged tensor cannot pass into or out of a wrapped function.",
+        "Pass its values and its offsets as two tensors, or pad it first.",
+    )
 
 
 def is_inexact(dtype: str) -> bool:

@@ -7,10 +7,11 @@ import numpy as np
 
 from interop._base.aliases import Tensor, Tree
 from interop._base.errors import InteropTypeError
+from interop._base.ragged import Ragged
 from interop._base.spec import Spec
 from interop._convert import classify, describe
 from interop._core import LoadedBackend
-from interop._gradients.handover import Side, check_hidden, host_side, side_of
+from interop._gradients.handover import Side, check_hidden, host_side, ragged_error, side_of
 from interop._integrations import flax
 from interop._protocol.gradients import Subset
 from interop._protocol.registry import backend_of_type
@@ -19,6 +20,8 @@ from interop._trees.walk import SparingWalk, fill, path_of, take_leaves
 
 
 def is_tensor(leaf: Any) -> bool:
+    if type(leaf) is Ragged:
+        raise ragged_error()
     return classify(leaf, numeric=True) is not None
 
 

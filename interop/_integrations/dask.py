@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from interop._base.dtypes import ALL_DTYPES
+from interop._base.dtypes import KNOWN_DTYPES
 from interop._base.spec import Spec
 from interop._protocol.producers import offers
 
@@ -21,6 +21,6 @@ def example_of(x: Any) -> Any:
 def known_spec(x: Any) -> Spec | None:
     """None if only computing it can tell, as for a frame or after a filter."""
     dtype = getattr(x, "dtype", None)
-    if isinstance(dtype, np.dtype) and dtype.name in ALL_DTYPES and all(type(n) is int for n in x.shape):
+    if isinstance(dtype, np.dtype) and dtype.name in KNOWN_DTYPES and all(type(n) is int for n in x.shape):
         return Spec(None, dtype.name, tuple(x.shape))
     return None

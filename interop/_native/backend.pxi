@@ -50,7 +50,7 @@ cdef class LoadedBackend:
     cdef object export_shortcut, import_shortcut, is_plain, requires_grad, in_graph, streams, sharing_streams
     cdef object commit, is_committed
     cdef dict dtype_names
-    cdef uint64_t dtypes, copied, narrowed, compact_only
+    cdef uint64_t dtypes, copied, narrowed, compact_only, packed
     cdef int stride_rule, alignment, max_rank, release_mode
     cdef bint mishandles_views, writes_anywhere, exact_booleans, unique_addresses, reuses_imports
     cdef readonly bint reviews, is_immutable, on_host
@@ -72,7 +72,7 @@ cdef class LoadedBackend:
         self.capabilities = declared = adapter.capabilities
         self.dtypes = dtype_set(declared.dtypes if declared.dense else ())
         self.copied, self.narrowed = dtype_set(declared.copied_dtypes), dtype_set(declared.narrowed_dtypes)
-        self.compact_only = dtype_set(declared.contiguous_dtypes)
+        self.compact_only, self.packed = dtype_set(declared.contiguous_dtypes), dtype_set(declared.packed_dtypes)
         self.stride_rule = ("any", "forward", "permuted", "contiguous").index(declared.strides)
         self.mishandles_views = declared.mishandles_views or declared.strides == "permuted"
         self.release_mode = ("if_gil", "taking_gil", "later").index(declared.release)
@@ -210,7 +210,7 @@ cdef class LoadedBackend:
     cdef object take(self, Buffer buffer, bint reviewed):
         """Imports a prepared Buffer. None if the backend has to review the conversion first."""
         # A private entry point can be proved only on the host, so a GPU takes the public route.
-        is_quick = self.import_shortcut is not None and buffer.place.type == DL_CPU
+        is_quick = self.import_shortcut is not None and buffer.place.type == DL_CPU and not is_four_bit(buffer.number)
         result = self.import_shortcut(buffer) if is_quick else None
         if result is None:
             if self.reviews and not reviewed:

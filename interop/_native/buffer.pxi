@@ -184,7 +184,7 @@ cdef class Buffer:
         cdef Buffer other = self.alias()
         if dtype is not None:
             other.number, other.exact_booleans = dtype_by_name(dtype), False
-            if DLPACK_TYPES[other.number].bits != 8 * self.size:
+            if item_bytes(other.number) != self.size:
                 raise InteropTypeError(f"{self.dtype} cannot be viewed as {dtype}: their widths differ.")
         if device is not None:
             other.place.type, other.place.id = devices.to_dlpack(device)
@@ -381,7 +381,7 @@ cdef Buffer new_buffer(int rank, int number, char* data):
         if buffer.dims == NULL:
             raise MemoryError
     buffer.rank, buffer.number, buffer.data = rank, number, data
-    buffer.size = DLPACK_TYPES[number].bits // 8
+    buffer.size = item_bytes(number)
     buffer.place.type = DL_CPU
     return buffer
 

@@ -72,12 +72,12 @@ cpdef Request find_request(target, dtype=None, device=None, layout=None, copy=No
     return <Request>request
 
 
-def to(x, target, *, dtype=None, device=None, layout=None, copy=None):
+def to(x, target, *, dtype=None, device=None, layout=None, copy=None, pad=None, numbers=False):
     """Converts a tensor, or a container of tensors, to another framework. It shares memory where that is safe.
 
     Args:
-        x: A dense or sparse tensor, another object with DLPack or NumPy's array protocols, a number,
-            a nested list of numbers, or a container of tensors.
+        x: A dense, sparse or ragged tensor, another object with DLPack or NumPy's array protocols, a number,
+            a nested list or tuple of numbers, or a container of tensors.
         target: A backend's name, its module, or any Array API namespace. A `Spec`, or anything that
             could be `x`, stands for its own backend, device and sharding.
         dtype: A name or any framework's dtype. The default is the source's.
@@ -87,6 +87,8 @@ def to(x, target, *, dtype=None, device=None, layout=None, copy=None):
             stays CSR where the target has it, and other sparse forms become COO.
         copy: With None it shares where that is safe, with False it shares or raises, and with True it
             always copies.
+        pad: A fill value. A ragged tensor then becomes a dense one, with each row padded at its end.
+        numbers: Whether the numbers and the lists of numbers inside a container become tensors too.
 
     Returns:
         A tensor of the target, which is `x` itself if that already is what was asked for. For a container
@@ -101,13 +103,15 @@ def to(x, target, *, dtype=None, device=None, layout=None, copy=None):
                [3., 4.]], dtype=float32)
     """
     if frames_are_watched():
-        return behind_shields(convert_any, (x, target, dtype, device, layout, copy), {})
-    return convert_any(x, target, dtype, device, layout, copy)
+        return behind_shields(convert_any, (x, target, dtype, device, layout, copy, pad, numbers), {})
+    return convert_any(x, target, dtype, device, layout, copy, pad, numbers)
 
 
-cpdef object convert_any(x, target, dtype, device, layout, copy):
+cpdef object convert_any(x, target, dtype, device, layout, copy, pad, numbers):
     release_drain()
     cdef Request request = recall_request(target, dtype, device, layout, copy)
+    if pad is not None or numbers is not False:
+        request = upcalls().with_options(request, pad, numbers)
     source = backends_by_type.get(type(x))
     try:
         return convert_unowned(x, request) if source is None else request.convert(x, <LoadedBackend>source)
@@ -118,8 +122,7 @@ cpdef object convert_any(x, target, dtype, device, layout, copy):
 
 
 cdef object convert_unowned(x, Request request):
-    if type(x) is dict or type(x) is tuple or (
-            type(x) is list and x and (type(x[0]) is dict or type(x[0]) in backends_by_type)):
+    if type(x) is dict or (is_row(x) and x and (type(x[0]) is dict or type(x[0]) in backends_by_type)):
         return convert_tree(x, request)
     cdef Buffer made = buffer_of_numbers(x)
     result = None if made is None else request.adopt(x, made, made.number)
@@ -130,7 +133,7 @@ cpdef object convert_tree(x, Request request):
     cdef Walk walk = upcalls().converting()
     walk.request = request.twin()
     walk.request.copies = {}
-    result = walk.start(x, True, True)
+    result = walk.start(x, not request.numbers, True)
     if walk.passed:
         walk.warn_of_passed(x, request)
     return result

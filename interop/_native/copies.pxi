@@ -35,6 +35,8 @@ cdef bint write_as(Buffer buffer, char* out, int number, bint checked) except -1
     if number == buffer.number:
         write_values(buffer, out)
         return True
+    if is_four_bit(number) or is_four_bit(buffer.number):
+        return False
     cdef Cast cast = cast_between(buffer.number, number, checked)
     cdef int swap = swapped_bytes(buffer), threads
     cdef int64_t* strides = buffer.dims + buffer.rank
@@ -44,7 +46,7 @@ cdef bint write_as(Buffer buffer, char* out, int number, bint checked) except -1
     if not cast_exists(cast):
         return False
     if buffer.nbytes > KEEP_GIL_BYTES:
-        threads = thread_count(max(buffer.nbytes, count * (DLPACK_TYPES[number].bits // 8)))
+        threads = thread_count(max(buffer.nbytes, count * item_bytes(number)))
         with nogil:
             declined = strided_cast(out, buffer.data, buffer.rank, buffer.dims, strides, cast, swap, threads)
     elif count == 0 or (buffer.compact and not swap):

@@ -19,7 +19,8 @@ cdef int fill_dtype_tables() except -1:
     memset(NUMBERS_BY_TYPE_NUM, -1, sizeof(NUMBERS_BY_TYPE_NUM))
     for number, (code, bits) in enumerate(dtypes.DLPACK_TYPES.values()):
         DLPACK_TYPES[number] = DLDataType(code, bits, 1)
-        NUMBERS_BY_DLPACK[code][bits // 8] = number
+        if bits >= 8:
+            NUMBERS_BY_DLPACK[code][bits // 8] = number
         NARROWER[number] = DTYPE_NUMBERS.get(dtypes.NARROWER.get(DTYPE_NAMES[number]), number)
     for letter in "?bBhHiIlLqQefdFD":
         builtin = np.dtype(letter)
@@ -59,9 +60,17 @@ cdef cnp.dtype numpy_dtype(int number):
     return numpy_dtypes[number]
 
 
+cdef inline int item_bytes(int number) noexcept:
+    return (DLPACK_TYPES[number].bits + 7) // 8
+
+
+cdef inline bint is_four_bit(int number) noexcept:
+    return DLPACK_TYPES[number].bits == 4
+
+
 cdef inline bint rounding_varies(int source, int result) noexcept:
     cdef int bits = DLPACK_TYPES[result].bits
-    return source != result and FLOATING >> result & 1 and (
+    return source != result and not is_four_bit(source) and FLOATING >> result & 1 and (
         bits == 8 or (bits == 16 and DLPACK_TYPES[source].bits > 16 and source != FLOAT32))
 
 

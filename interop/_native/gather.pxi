@@ -5,7 +5,7 @@
 cdef class Column:
     cdef Buffer block
     cdef int64_t filled
-    cdef object home  # the Request for the framework of its first tensor
+    cdef object home  # the Request for the framework of its first tensor, if that has one
 
     cdef bint fits(self, Buffer values) noexcept:
         cdef Buffer block = self.block

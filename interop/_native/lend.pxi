@@ -61,7 +61,7 @@ cdef void delete_versioned(DLVersioned* managed) noexcept nogil:
 
 
 cdef Loan* new_loan(Buffer buffer, bint versioned) except NULL:
-    if buffer.swapped or not buffer.whole_strides:
+    if buffer.swapped or not buffer.whole_strides or is_four_bit(buffer.number):
         raise InteropBufferError(f"DLPack cannot describe {buffer!r}.", "Convert it with interop.to.")
     cdef int rank = buffer.rank, axis
     cdef Loan* loan = <Loan*>malloc(sizeof(Loan) + 2 * rank * sizeof(int64_t))

@@ -55,8 +55,6 @@ cdef Buffer buffer_of_numbers(x):
     cdef int64_t shape[MAX_LIST_RANK]
     cdef int rank = 0
     cdef double count = 1
-    if type(x) is tuple:  # which on its own is a container
-        return None
     if isinstance(x, NUMPY_NUMBERS):
         return buffer_of_array(cnp.PyArray_FROM_O(x))._copy()
     first = x

@@ -39,6 +39,8 @@ cdef class Request:
     cdef readonly object placement  # how the result is to be sharded, which goes before `device`
     cdef readonly bint commit  # the result is to be bound to its device
     cdef readonly dict copies  # by memory, within a container; None outside one
+    cdef readonly object pad  # the fill value for a ragged tensor, or None
+    cdef readonly bint numbers  # those inside a container are tensors too
     cdef int number  # of the dtype, or -1
     cdef bint stays_plain  # a dense tensor on the host would stay one
 
@@ -59,6 +61,7 @@ cdef class Request:
         other.target, other.dtype, other.device, other.layout = self.target, self.dtype, self.device, self.layout
         other.copy, other.commit, other.copies = self.copy, self.commit, self.copies
         other.number, other.stays_plain, other.placement = self.number, self.stays_plain, self.placement
+        other.pad, other.numbers = self.pad, self.numbers
         return other
 
     def replace(self, **changes):
@@ -68,6 +71,8 @@ cdef class Request:
         other.dtype, other.device = changes.get("dtype", self.dtype), changes.get("device", self.device)
         other.copy, other.commit = changes.get("copy", self.copy), changes.get("commit", self.commit)
         other.placement = changes.get("placement", self.placement)
+        other.pad, other.numbers = changes.get("pad", self.pad), changes.get("numbers", self.numbers)
+        other.copies = changes.get("copies", self.copies)
         other.derive()
         return other
 
@@ -87,7 +92,7 @@ cdef class Request:
         cdef LoadedBackend target = self.target
         try:
             result = self.convert_plainly(x, source)
-            if result is not x and (self.commit or (source is target and target.is_committed(x))):
+            if result is not x and type(result) is not Ragged and (self.commit or (source is target and target.is_committed(x))):
                 return self.committed(result)
             return result
         except (InteropError, Warning):
@@ -150,7 +155,7 @@ cdef class Request:
         cdef LoadedBackend target = self.target
         cdef int number = buffer.number if self.number < 0 else self.number
         if (buffer.place.type != DL_CPU or buffer.place.id != 0 or buffer.rank > target.max_rank
-                or not target.dtypes >> number & 1 or not self.stays_plain):
+                or not (target.dtypes & ~target.packed) >> number & 1 or not self.stays_plain):
             return -1
         if target.narrowed >> number & 1 and target.adapter.narrowing() is not None:
             return NARROWER[number] if self.number < 0 else -1
@@ -213,7 +218,7 @@ cdef class Request:
     cdef object deliver_made(self, Buffer made, int original):
         """Hands over new memory, which has its final dtype. None stays None."""
         result = None if made is None else self.target.take(self.target.prepare(made), False)
-        if result is not None and made.number != original and self.number < 0:
+        if result is not None and made.number != original and self.number < 0 and made.nbytes:
             upcalls().note_narrowing(DTYPE_NAMES[original], self.target)
         return result
 

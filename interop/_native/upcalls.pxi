@@ -5,12 +5,13 @@
 cdef class Upcalls:
     """Made once, by the planner. _core.pyi gives the type of each."""
 
-    cdef object read_request, run_plan, convert_other, converting, note_narrowing, download, shields
+    cdef object read_request, with_options, run_plan, convert_other, converting, note_narrowing, download, shields
 
-    def __init__(self, *, read_request, run_plan, convert_other, converting, note_narrowing, download, shields):
+    def __init__(self, *, read_request, with_options, run_plan, convert_other, converting, note_narrowing, download,
+                 shields):
         self.read_request, self.run_plan, self.convert_other = read_request, run_plan, convert_other
         self.converting, self.note_narrowing = converting, note_narrowing
-        self.download, self.shields = download, shields
+        self.download, self.shields, self.with_options = download, shields, with_options
 
     def install(self):
         installed[0] = self

@@ -33,6 +33,10 @@ cdef class Walk:
         """Of the node that the subclass is being asked about."""
         return "".join(map(self.step_name, self.parents, self.keys))
 
+    def steps(self):
+        """Each container on the way to that node, with the key that leads on from it."""
+        return list(zip(self.parents or (), self.keys or ()))
+
     cdef object child(self, node, key):
         self.keys[-1] = key
         try:
@@ -44,7 +48,7 @@ cdef class Walk:
     cdef object step(self, node):
         if self.finished is None:
             return self.expand(node)
-        if self.request is not None and (node is None or type(node) in (str, int, float, bool)):
+        if self.request is not None and self.opens_builtins and (node is None or type(node) in (str, int, float, bool)):
             return node
         cdef object key = identity(node)
         result = self.finished.get(key, self)

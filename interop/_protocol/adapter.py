@@ -8,6 +8,7 @@ from interop._protocol.gradients import FAST_PATHS
 from interop._protocol.topics.autodiff import GradientHooks
 from interop._protocol.topics.devices import DeviceHooks
 from interop._protocol.topics.models import ModelHooks
+from interop._protocol.topics.ragged import RaggedHooks
 from interop._protocol.topics.shards import ShardHooks
 from interop._protocol.topics.sparse import SparseHooks
 from interop._protocol.topics.threads import ThreadHooks
@@ -15,7 +16,15 @@ from interop._protocol.topics.trees import TreeHooks
 
 
 class Backend(
-    SparseHooks, ShardHooks, DeviceHooks, GradientHooks, ModelHooks, TreeHooks, ThreadHooks, FastPaths
+    SparseHooks,
+    RaggedHooks,
+    ShardHooks,
+    DeviceHooks,
+    GradientHooks,
+    ModelHooks,
+    TreeHooks,
+    ThreadHooks,
+    FastPaths,
 ):
     """A subclass of this is the adapter for one framework.
 

@@ -63,6 +63,7 @@ class Capabilities:
             `Buffer.claim_address`.
         copied_dtypes: The dtypes that `import_dense` copies by itself, from contiguous host memory.
         contiguous_dtypes: The dtypes that it takes only in contiguous memory, whatever `strides` says.
+        packed_dtypes: The 4-bit dtypes that it holds two to a byte, so that its last axis must be even.
         narrowed_dtypes: The 64-bit dtypes that it lacks whenever `Backend.narrowing` says so.
         dense: Whether it has dense tensors.
         sparse: Its `SparseCapabilities`, if it has sparse tensors.
@@ -85,6 +86,7 @@ class Capabilities:
     unique_addresses: bool = False
     copied_dtypes: frozenset[str] = frozenset()
     contiguous_dtypes: frozenset[str] = frozenset()
+    packed_dtypes: frozenset[str] = frozenset()
     narrowed_dtypes: frozenset[str] = frozenset()
     dense: bool = True
     sparse: SparseCapabilities | None = None

@@ -1,9 +1,10 @@
 """The neutral forms that a tensor is exported to, beside the core's Buffer."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+from interop._base.ragged import Ragged
 from interop._base.sharding import Sharding
 from interop._base.spec import Spec
 from interop._core import Buffer
@@ -80,4 +81,8 @@ class Sharded:
     reshard_call: str = "its framework's resharding"
 
 
-Exported = Buffer | Deferred | Sparse | Sharded
+def ragged_spec(values: Spec, rows: int) -> Spec:
+    return replace(values, shape=(rows, -1, *values.shape[1:]), layout="ragged")
+
+
+Exported = Buffer | Deferred | Sparse | Sharded | Ragged

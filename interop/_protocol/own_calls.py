@@ -1,6 +1,7 @@
 """The framework's own calls, which keep a tensor in its graph where our copies would not."""
 
 from collections.abc import Callable, Sequence
+from itertools import accumulate, pairwise
 from typing import Any
 
 from interop._base.aliases import Tensor
@@ -63,6 +64,21 @@ class OwnCalls:
     def unstack(self, x: Tensor) -> list[Any]:
         """Returns every row of `x`. The default uses `rows`."""
         return [self.rows(x, index) for index in range(x.shape[0])]
+
+    def concatenate(self, tensors: Sequence[Tensor]) -> Tensor:
+        """Joins dense `tensors`, of one dtype and device, along their first axis."""
+        raise self.refusal("join")
+
+    def split(self, x: Tensor, lengths: Sequence[int]) -> list[Any]:
+        """Cuts the dense `x` along its first axis into parts of these `lengths`. The default uses `rows`."""
+        return [self.rows(x, slice(*span)) for span in pairwise(accumulate(lengths, initial=0))]
+
+    def pad(self, x: Tensor, shape: Sequence[int] | None, fill: Any) -> Tensor:
+        """Returns `x` with the number `fill` at the end of each axis, up to `shape`.
+
+        With no `shape`, `x` is ragged and its offsets are traced, and it is padded to its longest row.
+        """
+        raise self.refusal("pad")
 
     def guarded(self, outputs: list[Tensor], inputs: Sequence[Tensor], error: Exception) -> list[Tensor]:
         """Returns `outputs`, which another framework computed, such that their gradient raises `error`.

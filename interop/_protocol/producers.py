@@ -10,6 +10,7 @@ import numpy as np
 from interop._base import cuda
 from interop._base.aliases import Tensor
 from interop._base.errors import InteropBufferError, summary
+from interop._base.ragged import Ragged
 from interop._base.spec import Spec
 from interop._core import Buffer, SharingStreams, allocate
 from interop._protocol.forms import Deferred, Sparse
@@ -32,7 +33,7 @@ def offers(x: object, protocol: str) -> bool:
 
 @lru_cache(1024)
 def _class_has_protocol(cls: type) -> bool:
-    return issubclass(cls, memoryview | array.array | Sparse) or any(
+    return issubclass(cls, memoryview | array.array | Sparse | Ragged | Deferred) or any(
         hasattr(cls, name) for name in _PROTOCOLS
     )
 

@@ -20,6 +20,7 @@ from interop._base.errors import (
     missing_package,
     summary,
 )
+from interop._base.ragged import Ragged
 from interop._core import LoadedBackend, caches
 from interop._protocol.built_ins import BUILT_INS
 
@@ -334,6 +335,8 @@ def backend_of(x: object) -> str | None:
     """
     if type(x) is np.ndarray or isinstance(x, np.generic):
         return "numpy"
+    if type(x) is Ragged:
+        return backend_of(x.values)
     owner = _owner(type(x))
     return owner.name if owner else None
 

@@ -1,7 +1,6 @@
 """What a container is, and how one is taken apart and put together."""
 
 import dataclasses
-import threading
 from collections import OrderedDict, UserList, deque
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
@@ -13,8 +12,9 @@ import numpy as np
 
 from interop._base.dtypes import is_numeric
 from interop._base.errors import InteropError, InteropTypeError, InteropValueError, summary, type_name
+from interop._base.ragged import Ragged
 from interop._base.spec import Spec
-from interop._integrations import attrs, pydantic, transformers
+from interop._integrations import attrs, geometric, pydantic, transformers
 from interop._protocol.producers import has_protocol
 from interop._protocol.registry import backend_of_type, imported_adapters
 from interop._trees import twins
@@ -56,7 +56,6 @@ class Slot:
 
 
 _registered: dict[type, tuple[Callable[[Any], tuple[Items, Any]], Callable[[Items, Any], Any]]] = {}
-_lock = threading.Lock()
 
 
 def register_container(
@@ -65,13 +64,13 @@ def register_container(
     """Makes every function of interop look inside the instances of a class and of its subclasses.
 
     Args:
-        cls: The class.
+        cls: The class. Registering it again replaces its functions.
         flatten: Takes an instance, and returns a dict of its children and a context, which is whatever else
             it takes to rebuild it.
         unflatten: Takes a dict with the same keys and the context, and returns a new instance.
 
     Raises:
-        InteropError: The class is built in, is a backend's tensor, or is registered already.
+        InteropError: The class is built in, or is a backend's tensor.
 
     Example:
         >>> import interop
@@ -83,16 +82,11 @@ def register_container(
     """
     if not (isinstance(cls, type) and callable(flatten) and callable(unflatten)):
         raise InteropTypeError("register_container takes a class and two functions.", "Pass the class first.")
-    if cls in (*PLAIN_TYPES, object, dict, list, tuple) or backend_of_type(cls):
+    if cls in (*PLAIN_TYPES, object, dict, list, tuple, Ragged) or backend_of_type(cls):
         raise InteropValueError(
             f"{cls!r} is built in, or is a backend's tensor.", "Register a class of your own."
         )
-    with _lock:
-        if cls in _registered:
-            raise InteropValueError(
-                f"{cls!r} is already registered as a container.", "Register it only once."
-            )
-        _registered[cls] = flatten, unflatten
+    _registered[cls] = flatten, unflatten
 
 
 def is_standard(node: object) -> bool:
@@ -152,6 +146,8 @@ def _open(node: Any) -> Opened | None:
     if backend_of_type(cls) or has_protocol(node):
         return None
     if cls not in (dict, list, tuple):
+        if geometric.is_graph(node):
+            return Opened(geometric.items_of(node), partial(geometric.rebuild, node))
         for adapter in imported_adapters():
             if found := adapter.open_container(node):
                 return Opened(*found)

@@ -25,6 +25,7 @@ TOLERANCES = {
     **{f"float8_e4m3{kind}": (2**-4, 1e-5) for kind in ("", "fn", "fnuz", "b11fnuz")},
     **{f"float8_e5m2{kind}": (2**-3, 1e-5) for kind in ("", "fnuz")},
     "float8_e8m0fnu": (2**-1, 1e-5),
+    "float4_e2m1fn": (2**-2, 1e-5),
 }
 
 
@@ -89,7 +90,7 @@ def _is_tensor(x: object) -> bool:
 def _as_tensor(x: Any) -> Any:
     """A list or tuple of numbers can stand for one. None if `x` cannot."""
     if type(x) in (list, tuple):
-        return np.zeros(0) if not x else list(x) if is_number_list(list(x)) else None
+        return list(x) if is_number_list(list(x)) else None
     return x if _is_tensor(x) else None
 
 
@@ -132,6 +133,11 @@ def _compare(
     if actual.spec.shape != expected.spec.shape:
         yield _Difference(path, f"got the shape {actual.spec.shape}, expected {expected.spec.shape}.")
         return
+    if actual.offsets is not None and expected.offsets is not None:
+        got, wanted = np.diff(actual.offsets), np.diff(expected.offsets)
+        if (rows := np.flatnonzero(got != wanted)).size:
+            yield _Difference(path, f"row {rows[0]} has {got[rows[0]]} items, expected {wanted[rows[0]]}.")
+            return
     usual = max(TOLERANCES.get(side.spec.dtype, (0.0, 0.0)) for side in (actual, expected))
     rtol, atol = usual[0] if rtol is None else rtol, usual[1] if atol is None else atol
     got, wanted, index_of = matched_values(actual, expected)
@@ -147,7 +153,7 @@ def _compare(
     worst = failing[excess.argmax()]
     yield _Difference(
         path,
-        f"{failing.size:,} of {math.prod(expected.spec.shape):,} elements differ by more than "
+        f"{failing.size:,} of {expected.size:,} elements differ by more than "
         f"rtol={rtol:g} and atol={atol:g} allow.\n"
         f"The worst is at index {index_of(unequal[worst])}: got {got[worst]}, expected {wanted[worst]}, "
         f"off by {gaps[worst]:g} where {allowed[worst]:g} is allowed.\n"

@@ -1,10 +1,12 @@
 """The pytest plug-in for other libraries: `pytest_plugins = ["interop.testing.fixtures"]`."""
 
 import functools
+import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pytest
 
 import interop
@@ -15,10 +17,10 @@ from interop._core import Buffer
 from interop._protocol.topics.devices import all_devices
 from interop.testing.elements import read_elements
 from interop.testing.kits import kit_for
-from interop.testing.samples import DTYPES, varied
+from interop.testing.samples import DTYPES, rows_of, varied
 from interop.testing.selection import devices_named, kits_named, listed
 
-__all__ = ["Awkward", "Framework"]
+__all__ = ["Awkward", "Framework", "RaggedInput"]
 _FRAMEWORKS = pytest.StashKey[list["Framework"]]()
 
 
@@ -41,7 +43,7 @@ class Framework:
         """Returns a new tensor of this framework on this device.
 
         Args:
-            values: Anything that `interop.to` reads as one tensor, or a tuple of numbers.
+            values: Anything that `interop.to` reads as one dense or sparse tensor.
             dtype: By default this is NumPy's dtype for the values, or its 32-bit counterpart where the
                 framework cannot hold 64 bits.
             layout: A sparse layout such as `"coo"`, as in `interop.to`.
@@ -53,7 +55,7 @@ class Framework:
             >>> Framework("numpy", "cpu").tensor([1, 2], "int8")
             array([1, 2], dtype=int8)
         """
-        kit, values = kit_for(self.name), list(values) if type(values) is tuple else values
+        kit = kit_for(self.name)
         dtype = self._dtype_for(values) if dtype is None else read_dtype(dtype)
         is_dense = kit.capabilities.dense and layout in (None, "dense")
         if is_dense and dtype in STANDARD_DTYPES and kit.holds(dtype):
@@ -113,6 +115,43 @@ def _awkward_inputs(framework: Framework) -> list[Awkward]:
     ]
 
 
+@dataclass(frozen=True, eq=False)
+class RaggedInput:
+    """One of a framework's ways to hold rows of different lengths, which the fixture `ragged_input` gives.
+
+    Attributes:
+        name: The kind of input, such as `"jagged tokens"` or `"holes boxes"`.
+        rows: What the tensor shows, as read-only NumPy arrays. One of them is empty.
+        tensor: A function that makes a new ragged tensor of this kind.
+    """
+
+    name: str
+    rows: tuple[Array, ...]
+    tensor: Callable[[], Tensor]
+
+    def __str__(self) -> str:
+        return self.name.replace(" ", "_")
+
+
+@functools.cache
+def _ragged_inputs(framework: Framework) -> list[RaggedInput]:
+    kit, offsets = kit_for(framework.name), np.array([0, 2, 2, 7, 8], np.int32)
+
+    def make(values: Array, wanted: str) -> Tensor:
+        return next(x for name, x in kit.ragged_forms(values, offsets, framework.device) if name == wanted)
+
+    contents = {"tokens": varied("int32", (8,)), "boxes": varied("float32", (8, 4))}
+    for values in contents.values():
+        values.flags.writeable = False
+    return [
+        RaggedInput(
+            f"{name} {content}", tuple(rows_of(values, offsets)), functools.partial(make, values, name)
+        )
+        for content, values in (contents.items() if kit.capabilities.dense else ())
+        for name, _ in kit.ragged_forms(values, offsets, framework.device)
+    ]
+
+
 def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("interop")
     for subject in ("backend", "device"):
@@ -120,14 +159,14 @@ def pytest_addoption(parser: pytest.Parser) -> None:
             f"--interop-{subject}",
             action="append",
             metavar="NAMES",
-            help=f"{subject}s for the fixture `framework`, comma-separated; default: all that are present",
+            help=f"{subject}s for the fixture `framework`, comma-separated; default: all that are present and have dense tensors",
         )
 
 
 def _frameworks(config: pytest.Config) -> list[Framework]:
     if _FRAMEWORKS not in config.stash:
         asked = listed(config, "--interop-backend")
-        kits = kits_named(asked)
+        kits = [kit for kit in kits_named(asked) if asked or kit.capabilities.dense]
         devices = devices_named(listed(config, "--interop-device"), kits)
         found = []
         for kit in kits:
@@ -151,11 +190,14 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     if "framework" not in metafunc.fixturenames:
         return
     frameworks = _frameworks(metafunc.config)
-    if "awkward" in metafunc.fixturenames:
-        cases = [(each, given) for each in frameworks for given in _awkward_inputs(each)]
-        metafunc.parametrize(("framework", "awkward"), cases, indirect=True, ids=str)
-    else:
-        metafunc.parametrize("framework", frameworks, indirect=True, ids=str)
+    offered: dict[str, Any] = {"awkward": _awkward_inputs, "ragged_input": _ragged_inputs}
+    names = [name for name in offered if name in metafunc.fixturenames]
+    cases = [
+        (each, *given)
+        for each in frameworks
+        for given in itertools.product(*(offered[name](each) for name in names))
+    ]
+    metafunc.parametrize(("framework", *names), cases, indirect=True, ids=str)
 
 
 @pytest.fixture(scope="session")
@@ -163,7 +205,7 @@ def framework(request: pytest.FixtureRequest) -> Framework:
     """Runs a test once for each backend on each of its devices, and gives it that `Framework`.
 
     The options `--interop-backend` and `--interop-device` choose among them. The run fails if one that is
-    asked for is missing.
+    asked for is missing. A backend that has no dense tensors is used only if it is asked for.
     """
     chosen: Framework = request.param
     return chosen
@@ -176,4 +218,14 @@ def awkward(request: pytest.FixtureRequest, framework: Framework) -> Awkward:
     The inputs are the framework's own views, an empty tensor, a scalar, and its 16-bit floats.
     """
     chosen: Awkward = request.param
+    return chosen
+
+
+@pytest.fixture(scope="session")
+def ragged_input(request: pytest.FixtureRequest, framework: Framework) -> RaggedInput:
+    """Runs a test once for each ragged input of each framework, and gives it that `RaggedInput`.
+
+    The inputs are int32 tokens and float32 boxes, in each of the framework's ragged forms.
+    """
+    chosen: RaggedInput = request.param
     return chosen

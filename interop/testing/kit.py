@@ -11,7 +11,7 @@ import numpy as np
 
 from interop._protocol.gradients import vjp_of
 from interop._protocol.registry import backend_named
-from interop.backend import Backend, Buffer, Capabilities
+from interop.backend import Backend, Buffer, Capabilities, Ragged
 from interop.testing.operations import Operations, reading, writing
 from interop.testing.samples import Array, Shape, aligned
 
@@ -244,6 +244,24 @@ class Kit:
     def local_shards(self, x: Any) -> list[Any]:
         """Returns this process's shards of `x` as dense tensors. A backend with sharded ones needs this."""
         raise self._lacking("sharded", "local_shards")
+
+    # Ragged tensors
+
+    def ragged_forms(self, values: Array, offsets: Array, device: str = "cpu") -> Forms:
+        """Yields each of the framework's ways to hold these rows, with its name.
+
+        The first is made of the two parts as they are, with no check. A backend that defines `import_ragged`
+        needs this and `ragged_parts`.
+        """
+        yield "Ragged", Ragged(self.make(values, device), self.make(offsets, device))
+
+    def ragged_parts(self, x: Any) -> tuple[Any, Any]:
+        """Returns the values and the offsets of a ragged result, and fails if `x` is of another type."""
+        if type(x) is Ragged:
+            return x.values, x.offsets
+        # A subclass of a built-in adapter has that framework's type.
+        parts: Any = self.backend.export(x, lambda device: None)
+        return parts.values, parts.offsets
 
     # Layers
 

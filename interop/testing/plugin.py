@@ -130,7 +130,11 @@ def kits(request: pytest.FixtureRequest) -> list[Kit]:
 
 def _features(kit: Kit) -> list[str]:
     has = {"dense": kit.capabilities.dense, "sparse": kit.has_sparse, "gradients": kit.backend.gradients()}
-    return [feature for feature, present in (has | {"models": kit.has_layers}).items() if present]
+    return [
+        feature
+        for feature, present in (has | {"ragged": has["dense"], "models": kit.has_layers}).items()
+        if present
+    ]
 
 
 class _Report:

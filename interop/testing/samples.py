@@ -3,6 +3,7 @@
 import ctypes
 import importlib
 import importlib.util
+import itertools
 from collections.abc import Iterator
 from multiprocessing.reduction import ForkingPickler
 from typing import Any
@@ -55,6 +56,10 @@ def varied(dtype: str, shape: Shape) -> Array:
     """Values with no short period, so that reading the wrong cell shows. Their sums are exact in bfloat16."""
     drawn = np.random.default_rng(0).integers(0, 2 if dtype == "bool" else 4, shape) + (dtype != "bool")
     return np.asarray(drawn, np.float32).astype(dtype)
+
+
+def rows_of(values: Array, offsets: Array) -> list[Array]:
+    return [values[start:stop] for start, stop in itertools.pairwise(offsets)]
 
 
 def strided_views(x: Any, values: Array, *more: str) -> Iterator[tuple[str, Any, Array]]:

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,10 @@ class Column:
     kind: str  # its dtype in the library's words
     chunks: list[Chunk] | None  # None if it is not numeric
 
+    @cached_property
+    def has_nulls(self) -> bool:
+        return any(chunk.missing is not None for chunk in self.chunks or ())
+
 
 @dataclass
 class Table:
@@ -34,7 +39,7 @@ class Table:
     is_frame: bool  # or else it is one column, and has no axis for columns
 
 
-def _is(x: object, module: str, *names: str) -> bool:
+def is_a(x: object, module: str, *names: str) -> bool:
     library = sys.modules.get(module)
     return library is not None and isinstance(x, tuple(getattr(library, name) for name in names))
 
@@ -137,19 +142,19 @@ def _frame(names: Any, columns: Any, height: int, read: Callable[[Any], list[Chu
 
 def read_table(x: Any) -> Table | None:
     """None if `x` is not from one of these libraries."""
-    if _is(x, "pandas", "DataFrame"):
+    if is_a(x, "pandas", "DataFrame"):
         columns = [column for _, column in x.items()]
         return _frame(x.columns, columns, len(x), _pandas_chunks)
-    if _is(x, "polars", "DataFrame"):
+    if is_a(x, "polars", "DataFrame"):
         return _frame(x.columns, x.get_columns(), len(x), _polars_chunks)
-    if _is(x, "pyarrow", "Table", "RecordBatch"):
+    if is_a(x, "pyarrow", "Table", "RecordBatch"):
         return _frame(x.schema.names, x.columns, len(x), _arrow_chunks)
     read: Callable[[Any], list[Chunk | None]]
-    if _is(x, "pandas", "Series", "Index") or _is(x, "pandas.api.extensions", "ExtensionArray"):
+    if is_a(x, "pandas", "Series", "Index") or is_a(x, "pandas.api.extensions", "ExtensionArray"):
         read = _pandas_chunks
-    elif _is(x, "polars", "Series"):
+    elif is_a(x, "polars", "Series"):
         read = _polars_chunks
-    elif _is(x, "pyarrow", "Array", "ChunkedArray"):
+    elif is_a(x, "pyarrow", "Array", "ChunkedArray"):
         read = _arrow_chunks
     else:
         return None

@@ -9,7 +9,7 @@ from interop._base.errors import InteropTypeError
 from interop._base.spec import Spec
 from interop._core import Buffer
 from interop._protocol.capabilities import Capabilities
-from interop._protocol.forms import Deferred, Exported, Sharded, Sparse
+from interop._protocol.forms import Deferred, Exported
 from interop._protocol.producers import export_producer
 
 #: A function that gives the consumer's stream on a device. It gives None if the data has to be complete
@@ -46,7 +46,8 @@ class DenseHooks:
             streams: Gives the consumer's stream on a device, which has to wait for the work that is queued.
 
         Returns:
-            A `Buffer`, a `Sparse` or a `Sharded`, or a `Deferred` if the values exist only after a copy.
+            A `Buffer`, a `Sparse`, a `Ragged` or a `Sharded`, or a `Deferred` if the values exist only after a
+            copy.
 
         Raises:
             InteropError: `x` has no values, or has a dtype that cannot be converted.
@@ -84,14 +85,14 @@ class DenseHooks:
         """Returns the `Spec` of `x` without reading its values. The default exports `x` to find out.
 
         Raises:
-            InteropTypeError: The default does for a sparse or a sharded tensor.
+            InteropTypeError: The default does for a sparse, a ragged or a sharded tensor.
         """
         exported = self.export(x, lambda device: None)
         if isinstance(exported, Deferred):
             return exported.spec
-        if isinstance(exported, Sparse | Sharded):
+        if not isinstance(exported, Buffer):
             raise InteropTypeError(
-                f"The {self.name} backend exports sparse or sharded tensors, so it must define describe."
+                f"The {self.name} backend exports tensors that are not dense, so it must define describe."
             )
         return Spec(self.name, exported.dtype, exported.shape, exported.device)
 

@@ -24,6 +24,7 @@ from interop._storage.records.tagged import CONTEXT
 from interop._storage.records.tensors import (
     ALIGNMENT,
     DenseRecord,
+    RaggedRecord,
     Record,
     SparseRecord,
     Write,
@@ -158,6 +159,10 @@ class _Pickler:
     def tensor(self, record: Record) -> bytes:
         if record in self.memo:
             return pickle.LONG_BINGET + struct.pack("<I", self.memo[record])
+        if isinstance(record, RaggedRecord):
+            raise InteropTypeError(
+                "A libtorch archive cannot hold a ragged tensor.", f"Pad it first. {_OWN_FORMAT}"
+            )
         if record.dtype not in STORAGE_NAMES:
             raise InteropTypeError(
                 f"libtorch has no dtype {record.dtype}.", f"Cast the tensor. {_OWN_FORMAT}"
@@ -270,7 +275,9 @@ def write_ot(tree: Tree, write: Write) -> None:
             continue
         name = dotted(path or ("0",))
         if not isinstance(leaf, DenseRecord):
-            what = "sparse tensor" if isinstance(leaf, SparseRecord) else type_name(leaf)
+            what = type_name(leaf)
+            if isinstance(leaf, SparseRecord | RaggedRecord):
+                what = "sparse tensor" if isinstance(leaf, SparseRecord) else "ragged tensor"
             raise InteropTypeError(
                 f"An .ot file holds only dense tensors, and {name!r} is a {what}.", _OWN_FORMAT
             )

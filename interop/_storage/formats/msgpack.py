@@ -3,7 +3,7 @@
 from typing import Any
 
 from interop._base.aliases import Tree
-from interop._base.dtypes import ALL_DTYPES
+from interop._base.dtypes import KNOWN_DTYPES
 from interop._base.errors import MAX_DEPTH, InteropValueError, depth_error
 from interop._base.opaque import Opaque
 from interop._storage.failures import corrupt, imported, shown
@@ -36,7 +36,7 @@ def _array(source: Source) -> Any:
     size = source.size - start
     if count != 3 or not isinstance(dtype, str):
         raise corrupt("an array is not a shape, a dtype and bytes")
-    if dtype not in ALL_DTYPES:
+    if dtype not in KNOWN_DTYPES:
         return Opaque("numpy.ndarray", (shape, dtype, "C"), record_at(source, start, "uint8", (size,)))
     record = record_at(source, start, dtype, shape)
     if record.nbytes != size:

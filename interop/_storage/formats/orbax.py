@@ -6,7 +6,7 @@ import re
 from typing import Any
 
 from interop._base.aliases import Tree
-from interop._base.dtypes import ALL_DTYPES, itemsize
+from interop._base.dtypes import KNOWN_DTYPES, itemsize
 from interop._base.errors import InteropValueError
 from interop._base.opaque import Opaque
 from interop._base.sharding import Box
@@ -57,12 +57,12 @@ class _Arrays:
         store = self.tensorstore.open(spec, read=True, context=self.context).result()
         dtype, shape = store.dtype.name, tuple(store.shape)
         chunk = math.prod(store.chunk_layout.read_chunk.shape or ()) * store.dtype.numpy_dtype.itemsize
-        self.expanded += max(math.prod(shape) * (itemsize(dtype) if dtype in ALL_DTYPES else 1), chunk)
+        self.expanded += max(math.prod(shape) * (itemsize(dtype) if dtype in KNOWN_DTYPES else 1), chunk)
         require_proportion(self.expanded, self.stored)
-        if dtype in ("int2", "int4", "uint2", "uint4"):
+        if dtype in ("int2", "uint2"):
             wide = store.astype("uint8" if dtype.startswith("u") else "int8")
             return Opaque("jax.Array", (shape, dtype), _record(wide))
-        return _record(store) if dtype in ALL_DTYPES else Opaque("jax.Array", (shape, dtype))
+        return _record(store) if dtype in KNOWN_DTYPES else Opaque("jax.Array", (shape, dtype))
 
 
 def _record(store: Any) -> DenseRecord:

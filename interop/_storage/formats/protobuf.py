@@ -18,6 +18,7 @@ from interop._storage.records.capture import canonical_entries, numbers_as_recor
 from interop._storage.records.tagged import without_attributes
 from interop._storage.records.tensors import (
     DenseRecord,
+    RaggedRecord,
     Record,
     SparseRecord,
     Write,
@@ -186,6 +187,8 @@ def write(tree: Tree, write: Write) -> None:
     if not isinstance(tree, Record):
         kind = type_name(without_attributes(tree))
         raise InteropTypeError(f"An NdArrayProto holds one tensor, and this is a {kind}.", _OWN_FORMAT)
+    if isinstance(tree, RaggedRecord):
+        raise InteropTypeError("An NdArrayProto cannot hold a ragged tensor.", f"Pad it first. {_OWN_FORMAT}")
     if tree.dtype not in STANDARD_DTYPES:
         raise InteropTypeError(
             f"An NdArrayProto has no dtype {tree.dtype}.", f"Cast it to float32. {_OWN_FORMAT}"

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from interop._base.aliases import Tree
-from interop._base.dtypes import ALL_DTYPES, itemsize
+from interop._base.dtypes import KNOWN_DTYPES, itemsize
 from interop._base.errors import InteropValueError, missing_package
 from interop._base.opaque import Opaque
 from interop._core import Buffer, to
@@ -45,7 +45,7 @@ def _path_of(name: str) -> Path:
 
 
 def _value(dtype: str, shape: tuple[int, ...], read: Callable[[], Any]) -> Any:
-    if dtype in ALL_DTYPES:
+    if dtype in KNOWN_DTYPES:
         return DenseRecord(dtype, shape, lambda: Buffer.from_numpy(to(read(), "numpy")), "tensorflow")
     if dtype != "string":
         return Opaque("tensorflow.Tensor", (shape, dtype))
@@ -69,7 +69,7 @@ def read_prefix(folder: Place, prefix: str, reading: Reading) -> Tree:
         for name, (dtype, shape, read) in _adapter().open_checkpoint(os.path.join(root, prefix)).items()
     }
     sizes = [
-        math.prod(shape) * (itemsize(dtype) if dtype in ALL_DTYPES else 8)
+        math.prod(shape) * (itemsize(dtype) if dtype in KNOWN_DTYPES else 8)
         for dtype, shape, _ in found.values()
     ]
     require_proportion(sum(sizes), stored)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from interop._base.aliases import Tree
-from interop._base.dtypes import ALL_DTYPES, to_numpy
+from interop._base.dtypes import FOUR_BIT_DTYPES, KNOWN_DTYPES, to_numpy
 from interop._base.errors import MAX_DEPTH, InteropValueError, depth_error
 from interop._core import Buffer
 from interop._storage.failures import corrupt, shown
@@ -18,7 +18,15 @@ from interop._storage.limits import is_count, read_extents, read_json
 from interop._storage.records import standard_values
 from interop._storage.records.paths import Path, dotted
 from interop._storage.records.tagged import Tagged, is_loadable
-from interop._storage.records.tensors import DenseRecord, Record, SparseRecord, is_value, raw_bytes, record_of
+from interop._storage.records.tensors import (
+    DenseRecord,
+    RaggedRecord,
+    Record,
+    SparseRecord,
+    is_value,
+    raw_bytes,
+    record_of,
+)
 from interop._storage.records.values import plain_key, plain_value
 from interop._trees.attributes import Attribute, split
 
@@ -54,6 +62,7 @@ class _Encoder:
         while name in self.arrays or name == "__metadata__" or (name in self.reserved and path != (name,)):
             name = f"{wanted}#{len(self.arrays)}" if name == wanted else f"{name}#"
         self.arrays[name] = record
+        self.version = 2 if record.dtype in FOUR_BIT_DTYPES else self.version
         return name
 
     def add_tensor(self, record: Record, path: Path) -> int:
@@ -61,6 +70,9 @@ class _Encoder:
             entry: dict[str, Any] = {"backend": record.backend}
             if isinstance(record, DenseRecord):
                 entry["data"] = self.add_array(record, path)
+            elif isinstance(record, RaggedRecord):
+                self.version, entry["layout"] = 2, record.layout
+                entry |= {role: self.add_array(part, (*path, role)) for role, part in record.parts.items()}
             else:
                 entry |= {"layout": record.layout, "shape": record.shape}
                 entry |= {role: self.add_array(part, (*path, role)) for role, part in record.parts.items()}
@@ -110,6 +122,7 @@ class _Encoder:
             self.version = 2
             return {name: [self.encode(part, None) for part in parts]}
         scalar = plain_value(node)
+        self.version = 2 if scalar.dtype.name in FOUR_BIT_DTYPES else self.version
         return {"scalar": [scalar.dtype.name, _text(scalar.tobytes())]}
 
     def encode_pairs(self, items: dict[Any, Any], path: Path) -> list[Any]:
@@ -177,6 +190,8 @@ class _Decoder:
         match entry:
             case {"backend": str() | None, "data": name}:
                 record = self.claim(name)
+            case {"backend": str() | None, "layout": "ragged", "values": values, "offsets": offsets}:
+                record = RaggedRecord(self.claim(values), self.claim(offsets))
             case {"backend": str() | None, "layout": str(layout), "shape": shape}:
                 parts = self.claim(entry.get("values")), self.claim(entry.get("indices"))
                 record = SparseRecord(read_extents(shape, "a sparse shape"), layout, *parts)
@@ -222,7 +237,7 @@ class _Decoder:
                 return _SET_TYPES[tag](map(self.decode_key, items))
             case str(tag), {"data": name} if tag in _BYTE_TYPES:
                 return _BYTE_TYPES[tag](raw_bytes(self.claim(name).fetch()).data)
-            case "scalar", [str(dtype), str(text)] if dtype in ALL_DTYPES:
+            case "scalar", [str(dtype), str(text)] if dtype in KNOWN_DTYPES:
                 (scalar,) = np.frombuffer(base64.b64decode(text, validate=True), to_numpy(dtype))
                 return scalar
             case "int", str(text):

@@ -8,7 +8,7 @@ import math
 from typing import Any
 
 from interop._base.aliases import Tree
-from interop._base.dtypes import itemsize
+from interop._base.dtypes import FOUR_BIT_DTYPES, itemsize
 from interop._base.errors import InteropTypeError, InteropValueError
 from interop._base.opaque import Opaque
 from interop._storage.failures import corrupt, shown
@@ -17,6 +17,7 @@ from interop._storage.io.contents import Contents
 from interop._storage.io.random_access import Source
 from interop._storage.limits import MAX_HEADER_BYTES, MAX_RANK, read_extents, read_json
 from interop._storage.native.description import describe_tree, read_description, read_tree, to_text
+from interop._storage.records.four_bits import FLOAT4, narrowed, packed, unpacked, widened
 from interop._storage.records.tensors import ALIGNMENT, DenseRecord, Write, write_values
 
 _CODES = {
@@ -38,6 +39,8 @@ _PACKED_BITS = {"F4": 4, "F6_E2M3": 6, "F6_E3M2": 6}
 _CARRIERS: dict[str, tuple[str, tuple[int, ...]]] = {
     "complex128": ("float64", (2,)),
     **dict.fromkeys(("float8_e3m4", "float8_e4m3", "float8_e4m3b11fnuz"), ("uint8", ())),
+    "int4": ("int8", ()),
+    **dict.fromkeys(("uint4", FLOAT4), ("uint8", ())),  # the float only where it cannot be packed
 }
 # Hugging Face's tools name the writer under the metadata key "format".
 _MARKS = {"torch": "pt", "tensorflow": "tf", "jax": "flax", "numpy": "np", "paddle": "paddle", "mlx": "mlx"}
@@ -52,8 +55,11 @@ Placed = tuple[DenseRecord, int]  # an array and its offset in the file
 
 def write(tree: Tree, write: Write) -> None:
     description, arrays = describe_tree(tree)
+    in_pairs = {name: record.shape for name, record in arrays.items() if _is_in_pairs(record)}
+    arrays |= {name: packed(arrays[name]) for name in in_pairs}
     if carried := {name: record.dtype for name, record in arrays.items() if record.dtype in _CARRIERS}:
         description["dtypes"] = carried
+        arrays |= {name: widened(arrays[name]) for name, dtype in carried.items() if dtype in FOUR_BIT_DTYPES}
     metadata = {"interop": to_text(description)}
     backends = {entry["backend"] for entry in description["tensors"]}
     if len(backends) == 1 and (mark := _MARKS.get(backends.pop())):
@@ -66,6 +72,8 @@ def write(tree: Tree, write: Write) -> None:
         dtype, extra = _CARRIERS.get(record.dtype, (record.dtype, ()))
         span = [offset, offset := offset + record.nbytes]
         header[name] = {"dtype": _CODES[dtype], "shape": (*record.shape, *extra), "data_offsets": span}
+        if name in in_pairs:
+            header[name] |= {"dtype": "F4", "shape": in_pairs[name]}
     text = to_text(header).encode()
     text += b" " * (-(8 + len(text)) % ALIGNMENT)
     if len(text) > MAX_HEADER_BYTES:
@@ -77,6 +85,11 @@ def write(tree: Tree, write: Write) -> None:
     write(len(text).to_bytes(8, "little") + text)
     for name in order:
         write_values(arrays[name], write)
+
+
+def _is_in_pairs(record: DenseRecord) -> bool:
+    """The package loads packed floats only into torch, which needs an even last axis."""
+    return record.dtype == FLOAT4 and bool(record.shape) and record.shape[-1] % 2 == 0
 
 
 def _place_in_file(record: DenseRecord) -> tuple[int, int]:
@@ -119,7 +132,7 @@ def _read_entry(name: str, entry: Any, wanted: Any, source: Source, start: int) 
         rank = len(shape) - len(extra)
         if (dtype, shape[rank:]) != (carrier, extra):
             raise corrupt(f"{shown(name)} cannot hold the dtype {shown(wanted)}")
-        dtype, shape = wanted, shape[:rank]
+        dtype, shape = dtype if wanted in FOUR_BIT_DTYPES else wanted, shape[:rank]
     record = record_at(source, start + begin, dtype, shape)
     if end - begin != record.nbytes:
         raise corrupt(
@@ -150,7 +163,11 @@ def read_header(source: Source) -> tuple[dict[str, Any], dict[str, Any] | None, 
         end += record.nbytes
     arrays: dict[str, Any] = {name: record for name, (record, _) in placed.items()}
     for name, entry in header.items():
-        if entry["dtype"] in _PACKED_BITS:
+        if entry["dtype"] == "F4":
+            arrays[name] = unpacked(arrays[name], tuple(entry["shape"]))
+        elif carried.get(name) in FOUR_BIT_DTYPES:
+            arrays[name] = narrowed(arrays[name], carried[name])
+        elif entry["dtype"] in _PACKED_BITS:
             if description:
                 raise corrupt(f"{shown(name)} has a dtype that interop does not write")
             arrays[name] = Opaque(f"safetensors.{entry['dtype']}", (tuple(entry["shape"]),), arrays[name])

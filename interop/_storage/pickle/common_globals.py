@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from interop._base.aliases import Array
-from interop._base.dtypes import ALL_DTYPES, STANDARD_DTYPES, to_numpy
+from interop._base.dtypes import KNOWN_DTYPES, STANDARD_DTYPES, to_numpy
 from interop._base.opaque import Opaque
 from interop._core import Buffer
 from interop._storage.failures import corrupt, shown
@@ -149,5 +149,8 @@ _CALLS: dict[str, Any] = {
 }
 GLOBALS = {
     **{name: Global(name, call) for name, call in _CALLS.items()},
-    **{f"ml_dtypes.{name}": Global(f"ml_dtypes.{name}", label=name) for name in ALL_DTYPES - STANDARD_DTYPES},
+    **{
+        f"ml_dtypes.{name}": Global(f"ml_dtypes.{name}", label=name)
+        for name in KNOWN_DTYPES - STANDARD_DTYPES
+    },
 }

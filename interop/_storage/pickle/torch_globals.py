@@ -18,6 +18,7 @@ from interop._storage.io.random_access import Source
 from interop._storage.limits import is_count, read_extents
 from interop._storage.pickle.common_globals import GLOBALS, PickledArray
 from interop._storage.pickle.stand_ins import Annotated, Global, NotRebuilt, Pending
+from interop._storage.records.four_bits import unpacked
 from interop._storage.records.tensors import DenseRecord, SparseRecord, cut_out, typed
 
 STORAGE_NAMES = {
@@ -37,6 +38,7 @@ STORAGE_NAMES = {
     **{f"uint{bits}": f"UInt{bits}" for bits in (16, 32, 64)},
     **{f"float8_{kind}": f"Float8_{kind}" for kind in ("e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz", "e8m0fnu")},
 }
+_PACKED_FLOAT4 = "torch.float4_e2m1fn_x2"
 LAYOUT_NUMBERS = {"coo": 1, "csr": 2}  # c10::Layout
 
 
@@ -115,6 +117,10 @@ def _tensor_v2(storage: Any, offset: Any, shape: Any, strides: Any, *rest: Any) 
 
 def _tensor_v3(storage: Any, offset: Any, shape: Any, strides: Any, *rest: Any) -> DenseRecord:
     """`rest` is requires_grad, hooks, the dtype and optional flags."""
+    if isinstance(rest[2], Global) and rest[2].name == _PACKED_FLOAT4:
+        pairs = _tensor(storage, offset, shape, strides, "uint8")
+        shape = (*pairs.shape[:-1], 2 * pairs.shape[-1]) if pairs.shape else (2,)
+        return unpacked(pairs, shape)
     if isinstance(rest[2], Global) and rest[2].label not in ALL_DTYPES:
         raise NotRebuilt
     return _tensor(storage, offset, shape, strides, dtype_of(rest[2]), *rest[3:])

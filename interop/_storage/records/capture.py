@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 
 from interop._base.aliases import Array, Tensor, Tree
-from interop._base.dtypes import ALL_DTYPES, dtype_error
-from interop._base.errors import InteropError, InteropValueError, type_name
+from interop._base.dtypes import KNOWN_DTYPES, dtype_error
+from interop._base.errors import InteropError, InteropValueError, traced_error, type_name
 from interop._base.opaque import Opaque
+from interop._base.ragged import Ragged
 from interop._convert import (
     Dense,
     classify,
@@ -24,10 +25,12 @@ from interop._convert import (
     is_number_list,
     is_value,
     read_entries,
+    read_ragged,
 )
 from interop._core import Buffer, LoadedBackend, MemoryKey, to
 from interop._integrations.labels import require_no_labels
 from interop._protocol.forms import Sparse
+from interop._protocol.registry import backend_of
 from interop._storage.limits import MAX_RANK, STRUCTURE_ALLOWANCE, require_proportion
 from interop._storage.records.asides import (
     is_machinery,
@@ -38,7 +41,7 @@ from interop._storage.records.asides import (
 )
 from interop._storage.records.rebuilding import Rebuilder
 from interop._storage.records.tagged import CONTEXT, SEQUENCES, Tagged, is_loadable
-from interop._storage.records.tensors import DenseRecord, Record, SparseRecord, record_of
+from interop._storage.records.tensors import DenseRecord, RaggedRecord, Record, SparseRecord, record_of
 from interop._storage.records.values import (
     plain_key,
     plain_leaf,
@@ -239,7 +242,7 @@ class _Recapturing(_Storing):
             return node
         if node.dtype.names:
             return {name: node[name] for name in node.dtype.names}
-        if node.dtype.name in ALL_DTYPES:
+        if node.dtype.name in KNOWN_DTYPES:
             return capture_part(node)
         list_bytes = 8 * math.prod(extent or 1 for extent in node.shape)
         require_proportion(list_bytes, node.nbytes, STRUCTURE_ALLOWANCE)
@@ -259,6 +262,8 @@ def _capture_tensor(x: Tensor, source: LoadedBackend, ties: _Ties) -> Record:
     if isinstance(exported, Sparse):
         layout = describe(x, source).layout
         return dataclasses.replace(_capture_sparse(exported, layout, source.name or None), tied=tied)
+    if isinstance(exported, Ragged):
+        return _capture_ragged(exported, backend_of(x), tied)
     record = _capture_dense(exported)
     record.tied = tied
     # Two variables can read one immutable buffer, and are still two states.
@@ -276,7 +281,7 @@ def _require_rank(shape: tuple[int, ...]) -> None:
 
 def _capture_dense(tensor: Dense) -> DenseRecord:
     found = tensor.spec
-    if found.dtype not in ALL_DTYPES:
+    if found.dtype not in KNOWN_DTYPES:
         raise dtype_error(found.dtype)
     _require_rank(found.shape)
 
@@ -286,6 +291,16 @@ def _capture_dense(tensor: Dense) -> DenseRecord:
 
 def capture_part(x: Tensor) -> DenseRecord:
     return _capture_dense(export_dense(x))
+
+
+def _capture_ragged(form: Ragged, backend: str | None, tied: bool) -> RaggedRecord:
+    ragged = read_ragged(form)
+    if ragged.offsets is None:
+        raise traced_error("The ragged tensor's vector of offsets")
+    require_no_labels(ragged.values)
+    is_narrow = backend and host_array(form.offsets).dtype == np.int32
+    offsets = Buffer.from_numpy(ragged.offsets.astype(np.int32) if is_narrow else ragged.offsets)
+    return RaggedRecord(capture_part(ragged.values), record_of(offsets), backend, tied)
 
 
 def stacked(axes: list[Array]) -> DenseRecord:

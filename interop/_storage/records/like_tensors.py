@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from interop._base.aliases import Array, Target, Tensor
-from interop._base.dtypes import STANDARD_DTYPES
+from interop._base.dtypes import STANDARD_DTYPES, integer_range
 from interop._base.errors import InteropError, InteropOverflowError, InteropValueError
 from interop._base.spec import Spec, stated_dtype
 from interop._convert import NUMBERS, cast, classify, describe, read_request, target_name, tie_of
@@ -23,6 +23,7 @@ from interop._storage.records.paths import Path, dotted
 from interop._storage.records.restore import Restorer, local_bytes
 from interop._storage.records.tensors import (
     DenseRecord,
+    RaggedRecord,
     Record,
     SparseRecord,
     is_value,
@@ -31,6 +32,8 @@ from interop._storage.records.tensors import (
     record_of,
 )
 from interop._trees.containers import PLAIN_TYPES
+
+_PAST_FLOAT4 = 7  # it has no infinity, and rounds whatever is larger to 6
 
 
 class Wanted(NamedTuple):
@@ -76,8 +79,9 @@ def _require_fit(piece: Buffer, dtype: str) -> None:
     if "float" in dtype or "complex" in dtype:
         after = _values(cast(piece, dtype))
         changed |= (np.isinf(before) != np.isinf(after)) | (np.isnan(before) != np.isnan(after))
+        changed |= (abs(before) >= _PAST_FLOAT4) & (dtype == "float4_e2m1fn")
     else:
-        low, high = (0, 1) if dtype == "bool" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+        low, high = integer_range(dtype)
         if before.dtype.kind in "fc":
             real = before.real.astype(np.float64)
             changed |= (real != np.trunc(real)) | (real < low) | (real >= float(high + 1))
@@ -100,6 +104,12 @@ def _cast_record(record: Record, dtype: str) -> Record:
         return record
     if isinstance(record, SparseRecord):
         return _cast_sparse(record, dtype)
+    if isinstance(record, RaggedRecord):
+        return replace(record, values=_cast_dense(record.values, dtype))
+    return _cast_dense(record, dtype)
+
+
+def _cast_dense(record: DenseRecord, dtype: str) -> DenseRecord:
     made = replace(record, dtype=dtype, fetch=lambda: _checked_cast(record.fetch(), dtype))
     if fetch_box := record.fetch_box:
         made.fetch_box = lambda box: _checked_cast(fetch_box(box), dtype)

@@ -12,15 +12,27 @@ from interop._base.aliases import Target, Tensor, Tree
 from interop._base.devices import is_host
 from interop._base.dtypes import itemsize
 from interop._base.errors import InteropError
+from interop._base.ragged import Ragged
 from interop._base.sharding import Box, Sharding, extents
-from interop._convert import as_own, copied, deliver, for_lent_parts, read_entries, read_request, resolve
+from interop._convert import (
+    as_own,
+    assemble,
+    copied,
+    deliver,
+    for_lent_parts,
+    read_entries,
+    read_ragged,
+    read_request,
+    require_ragged_target,
+    resolve,
+)
 from interop._core import Buffer, Request, to
 from interop._protocol.forms import Sharded, Sparse
 from interop._protocol.registry import available, backend_named, loaded_backends
 from interop._storage.limits import Budget
 from interop._storage.records.rebuilding import Untying
 from interop._storage.records.tagged import as_loaded
-from interop._storage.records.tensors import DenseRecord, Record, SparseRecord, is_value
+from interop._storage.records.tensors import DenseRecord, RaggedRecord, Record, SparseRecord, is_value
 
 
 class _Restoring(Untying):
@@ -56,7 +68,7 @@ class Restorer:
             return asked or read_request(_usable(writer), device=device)
 
         self._request_for, self._budget, self._borrowed = request_for, Budget(), borrowed
-        self._device = device
+        self._device, self._offsets = device, dict[object, Any]()
         self._restored, self._repeated = set[Record](), set[Record]()
         self._handed_over, self._exclusive = _Spans(), _Spans()
 
@@ -90,6 +102,8 @@ class Restorer:
         if isinstance(record, DenseRecord):
             fetched = _local_shards(record, request, take) if request.placement else take(record.fetch())
             return deliver(fetched, request)
+        if isinstance(record, RaggedRecord):
+            return _restore_ragged(record, take(record.values.fetch()), request, self._offsets)
         # A writer that this process has not loaded holds none of the memory.
         if self._borrowed:
             request = for_lent_parts(request, *loaded_backends(record.backend))
@@ -137,6 +151,18 @@ class Restorer:
         if not at_home:
             return result
         return target.adapter.restore_layout(result, record.layout, sparse.block, spend)
+
+
+def _restore_ragged(
+    record: RaggedRecord, values: Buffer, request: Request, made: dict[object, Any]
+) -> Tensor:
+    require_ragged_target(request, values)
+    offsets = read_ragged(Ragged(values, record.offsets.fetch())).offsets
+    assert offsets is not None
+    is_narrow = request.target.name == record.backend and record.offsets.dtype == "int32"
+    return assemble(
+        deliver(values, request), offsets, request.replace(copies=made), "int32" if is_narrow else "int64"
+    )
 
 
 def _may_share(request: Request, buffer: Buffer) -> bool:

@@ -3,12 +3,12 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from interop._base.aliases import Array
-from interop._base.dtypes import ALL_DTYPES, NARROWER, bits_of, dtype_error, itemsize
+from interop._base.dtypes import KNOWN_DTYPES, NARROWER, bits_of, dtype_error, itemsize
 from interop._base.sharding import Box, whole_box
 from interop._convert import as_written, copied, kept, part_of
 from interop._core import Buffer, allocate
@@ -90,7 +90,38 @@ class SparseRecord:
         return Sparse(self.shape, self.values.fetch(), self.indices.fetch(), pointers, self.by_column, block)
 
 
-Record = DenseRecord | SparseRecord
+@dataclass(eq=False, slots=True)
+class RaggedRecord:
+    """The offsets are unchecked."""
+
+    values: DenseRecord
+    offsets: DenseRecord
+    backend: str | None = None
+    tied: bool | None = None
+    layout: ClassVar[str] = "ragged"
+
+    def __post_init__(self) -> None:
+        if not self.values.shape or len(self.offsets.shape) != 1 or not self.offsets.shape[0]:
+            raise corrupt("a ragged tensor lacks an axis of values, or a vector of offsets")
+
+    @property
+    def dtype(self) -> str:
+        return self.values.dtype
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.offsets.shape[0] - 1, -1, *self.values.shape[1:]
+
+    @property
+    def parts(self) -> dict[str, DenseRecord]:
+        return {"values": self.values, "offsets": self.offsets}
+
+    @property
+    def nbytes(self) -> int:
+        return self.values.nbytes + self.offsets.nbytes
+
+
+Record = DenseRecord | SparseRecord | RaggedRecord
 
 
 def is_value(record: Record) -> bool:
@@ -130,7 +161,7 @@ def array_record(
         raise dtype_error("object")
     if math.prod(shape) * dtype.itemsize != size:
         raise corrupt(f"a {dtype.name} array of shape {shape} does not have the size of its {size:,} bytes")
-    if dtype.name not in ALL_DTYPES:
+    if dtype.name not in KNOWN_DTYPES:
         return np.ndarray(shape, dtype, take(), order="F" if by_column else "C")
     steps = tuple(dtype.itemsize * math.prod(shape[:axis]) for axis in range(len(shape)))
     strides, is_big = steps if by_column else None, dtype.byteorder == ">"

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from interop._base.dtypes import ALL_DTYPES
+from interop._base.dtypes import KNOWN_DTYPES
 from interop._base.errors import InteropTypeError, InteropValueError, type_name
 from interop._base.opaque import Opaque
 from interop._storage.records import standard_values
@@ -45,7 +45,7 @@ def require_no_attributes(x: Any, backend: str) -> None:
 
 def plain_value(value: Any) -> Any:
     """What comes back for a value: an equal one of a type that the description has."""
-    if type(value) in PLAIN_TYPES or (isinstance(value, np.generic) and value.dtype.name in ALL_DTYPES):
+    if type(value) in PLAIN_TYPES or (isinstance(value, np.generic) and value.dtype.name in KNOWN_DTYPES):
         return value
     bases: tuple[Any, ...] = (str, int, float, complex, bytes)
     for base in bases:

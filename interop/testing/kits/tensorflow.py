@@ -1,4 +1,5 @@
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -62,6 +63,19 @@ class NativeKit(Kit):
             for _ in range(self._slow_products):
                 matrix = tf.matmul(matrix, matrix)
             return tf.raw_ops.Snapshot(input=x)
+
+    def ragged_forms(self, values: Array, offsets: Array, device: str = "cpu") -> Forms:
+        nest = partial(tf.RaggedTensor.from_row_splits, validate=False)
+        for dtype in ("int64", "int32"):
+            yield f"{dtype} splits", nest(self.make(values, device), self.make(offsets.astype(dtype), device))
+        if values.ndim > 1:
+            flat = self.make(values.reshape(-1, *values.shape[2:]), device)
+            inner = tf.RaggedTensor.from_uniform_row_length(flat, values.shape[1], len(values))
+            yield "uniform inner rows", nest(inner, self.make(offsets.astype("int64"), device))
+
+    def ragged_parts(self, x: Any) -> tuple[Any, Any]:
+        assert isinstance(x, tf.RaggedTensor)
+        return x.values, x.row_splits
 
     def sparse_forms(self, indices: Array, values: Array, shape: Shape) -> Forms:
         yield "coo", tf.SparseTensor(self.make(indices.T.astype(np.int64)), self.make(values), shape)

@@ -12,7 +12,16 @@ import torch
 
 from interop.testing.kit import Forms, Function, Kit, Mode, Views
 from interop.testing.operations import Operations, for_float32, like, without
-from interop.testing.samples import SLOW_CYCLES, Array, Shape, csr_indices, csr_parts, send, strided_views
+from interop.testing.samples import (
+    SLOW_CYCLES,
+    Array,
+    Shape,
+    csr_indices,
+    csr_parts,
+    rows_of,
+    send,
+    strided_views,
+)
 
 with warnings.catch_warnings(action="ignore"):  # torch's once-only notices about sparse tensors
     torch.zeros(1, 1).to_sparse_csr()
@@ -24,6 +33,9 @@ class NativeKit(Kit):
     _has_higher_derivatives = True
 
     def make(self, values: Array, device: str = "cpu") -> Any:
+        if values.dtype.name == "float4_e2m1fn":
+            halves = values.view(np.uint8)
+            return self.make(halves[..., 0::2] + 16 * halves[..., 1::2], device).view(torch.float4_e2m1fn_x2)
         result = torch.empty(values.shape, dtype=getattr(torch, values.dtype.name), device=device)
         if values.size:
             raw = torch.frombuffer(bytearray(values.tobytes()), dtype=torch.uint8)
@@ -38,6 +50,9 @@ class NativeKit(Kit):
         yield "parameter", torch.nn.Parameter(x, requires_grad=x.is_floating_point()), values
 
     def read(self, x: Any) -> Array:
+        if x.dtype is torch.float4_e2m1fn_x2:
+            halves = np.stack(np.divmod(self.read(x.view(torch.uint8)), 16)[::-1], -1)
+            return halves.reshape(*x.shape[:-1], 2 * x.shape[-1]).view("float4_e2m1fn")
         dtype = np.dtype(str(x.dtype).removeprefix("torch."))
         plain = torch.empty(x.shape, dtype=x.dtype).copy_(x.detach())
         raw = plain.view(-1).view(torch.uint8).numpy().tobytes() if plain.numel() else b""
@@ -68,6 +83,23 @@ class NativeKit(Kit):
 
     def _side_stream(self, device: str) -> AbstractContextManager[Any]:
         return nullcontext() if device == "cpu" else torch.cuda.stream(torch.cuda.Stream(device))
+
+    def ragged_forms(self, values: Array, offsets: Array, device: str = "cpu") -> Forms:
+        nest = torch.nested.nested_tensor_from_jagged
+        yield "jagged", nest(self.make(values, device), self.make(offsets.astype(np.int64), device))
+        if rows := rows_of(values, offsets):
+            gap, lengths = np.zeros((1, *values.shape[1:]), values.dtype), np.diff(offsets).astype(np.int64)
+            spread = np.concatenate([part for row in rows for part in (gap, row)])
+            starts = np.minimum(offsets + np.arange(1, len(offsets) + 1), len(spread))
+            yield "holes", nest(*(self.make(part, device) for part in (spread, starts, lengths)))
+            with warnings.catch_warnings(action="ignore"):  # that this layout is a prototype
+                strided = torch.nested.nested_tensor([self.make(row, device) for row in rows])
+            yield "strided", strided
+
+    def ragged_parts(self, x: Any) -> tuple[Any, Any]:
+        assert x.layout is torch.jagged
+        assert x.lengths() is None
+        return x.values(), x.offsets()
 
     def sparse_forms(self, indices: Array, values: Array, shape: Shape) -> Forms:
         options = {"size": shape, "check_invariants": False}
