@@ -3,6 +3,7 @@
 A lane with an environment of its own tests an installed wheel from a folder outside the checkout.
 """
 
+import os
 import shutil
 import subprocess
 import sys
@@ -38,6 +39,9 @@ LIBRARIES = (
     *("xarray", "dask", "pydantic", "array-api-compat"),
 )
 READERS = ("h5py", "msgpack", "tensorstore", "fsspec[http]")
+# Its packages leave its tests out. The variable can name a local clone.
+GYMNASIUM_SOURCE = os.environ.get("GYMNASIUM_SOURCE", "https://github.com/Farama-Foundation/Gymnasium")
+GYMNASIUM_COMMIT = "3f0476a8cc224dcce2167cc4b6971ae0f04d5cfc"
 QUICK_BUILD = {"CFLAGS": "-O0"}
 CONVERTS = "import interop; assert interop.to([[1, 2]], 'numpy', dtype='int8').tolist() == [[1, 2]]"
 
@@ -142,7 +146,7 @@ def simulated_cuda(session: nox.Session) -> None:
     session.run(*PIP, "--target", str(site), "--no-deps", "cupy-cuda13x", "cuda-pathfinder")
     env = {"PYTHONPATH": f"{ROOT / 'tests/cuda'}:{site}"}
     simulate = (sys.executable, "-m", "pytest", "-q", "-p", "simulator", "-p", "no:cacheprovider")
-    topics = ("dense", "lifetime", "errors", "over_time", "kits")
+    topics = ("dense", "lifetime", "errors", "over_time", "kits", "ragged", "small_dtypes")
     suite = [f"interop/testing/suite/test_{name}.py" for name in topics]
     lanes = ["interop/testing/suite/test_streams.py", *map(str, ROOT.glob("tests/cuda/lane_*.py"))]
     with session.chdir(ROOT):
@@ -218,6 +222,7 @@ def real_model(session: nox.Session) -> None:
 def libraries(session: nox.Session) -> None:
     """The containers, tables and arrays of other libraries."""
     run_lane_file(session, "tests/libraries/lane_tables.py", "pandas", "polars", "pyarrow", "torch", *EXTRAS)
+    run_lane_file(session, "tests/libraries/lane_ragged.py", "awkward", "pillow")
     run_lane_file(session, "tests/libraries/lane_libraries.py", *LIBRARIES, "tensorflow", "jax")
     run_lane_file(session, "tests/gradients/test_functional.py")
     run_lane_file(session, "tests/gradients/test_functional_libraries.py")
@@ -266,6 +271,17 @@ def scikit_learn(session: nox.Session) -> None:
     """scikit-learn's own Array API tests, with `to` in place of its converter."""
     packages = ("scikit-learn", "array-api-strict", "torch", "pandas", "polars")
     run_lane_file(session, "tests/libraries/lane_scikit_learn.py", *packages)
+
+
+@slow
+def gymnasium(session: nox.Session) -> None:
+    """Gymnasium's own tests of array conversion, with `to` in place of its converter."""
+    checkout = str(SCRATCH / session.name)
+    session.run("git", "clone", "-q", "--no-checkout", GYMNASIUM_SOURCE, checkout, external=True)
+    session.run("git", "-C", checkout, "checkout", "-q", GYMNASIUM_COMMIT, external=True)
+    session.env["GYMNASIUM_CHECKOUT"] = checkout
+    arrays = ("array-api-compat", "array-api-extra", "array-api-strict", "torch", "jax", "flax")
+    run_lane_file(session, "tests/libraries/lane_gymnasium.py", checkout, *arrays, *EXTRAS)
 
 
 @slow

@@ -4,7 +4,6 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from interop._base.errors import InteropError, PrecisionWarning, UnconvertedWarning
-from interop._base.ragged import Ragged
 from interop._core import load_planner_by, to
 from interop._protocol.registry import available, backend_of, register
 
@@ -46,6 +45,7 @@ _LAZY = {
     **dict.fromkeys(("Plan", "Spec"), "interop._base.spec"),
     **dict.fromkeys(("stack", "unstack"), "interop._batching.stacking"),
     "Opaque": "interop._base.opaque",
+    "Ragged": "interop._base.ragged",
     "register_container": "interop._trees.containers",
     "batches": "interop._batching.batches",
     "functional": "interop._gradients.functional",
@@ -59,6 +59,7 @@ load_planner_by(lambda: importlib.import_module("interop._convert"))
 
 if TYPE_CHECKING:
     from interop._base.opaque import Opaque
+    from interop._base.ragged import Ragged
     from interop._base.spec import Plan, Spec
     from interop._batching.batches import batches
     from interop._batching.stacking import stack, unstack

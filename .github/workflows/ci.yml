@@ -78,6 +78,7 @@ jobs:
           - real_model
           - libraries
           - scikit_learn
+          - gymnasium
           - leaks
           - models
           - ports

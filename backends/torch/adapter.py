@@ -3,7 +3,7 @@
 import weakref
 from collections.abc import Callable
 from contextlib import ExitStack
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import torch
@@ -82,15 +82,19 @@ class Adapter(ShardAdapter, SparseAdapter, RaggedAdapter, DeviceAdapter):
             self._borrow = exchange.borrow
         self._can_anchor = bool(self.fast_path("storage swap", _prove_anchor))
         uses_cuda = torch.cuda.is_initialized if self._has_cuda else None
-        export = shortcut.exporter(self._is_tracing, self._borrow, self._can_anchor, uses_cuda)
-        return Shortcuts(export=export, import_dense=exchange.import_dense if exchange else None)
+        exporter = partial(shortcut.exporter, self._is_tracing, self._borrow, self._can_anchor, uses_cuda)
+        return Shortcuts(
+            export=exporter(), read=exporter(True), import_dense=exchange.import_dense if exchange else None
+        )
 
     def export(self, x: Tensor, streams: Streams) -> Buffer | Deferred | Sparse | Ragged | Sharded:
+        if type(x).__name__ == "NestedTensor":  # each of whose attributes takes microseconds
+            return self._export_jagged(x)
         if sharding := self.sharding_of(x):
             return self._export_sharded(x, sharding)
         _require_values(x, self._is_tracing())
         if x.is_nested:
-            return self._export_nested(x)
+            return self._export_strided_rows(x)
         if x.layout in LAYOUTS and x.dtype in _KNOWN_DTYPES:
             return export_sparse(x)
         found = self.describe(x)

@@ -20,24 +20,20 @@ from interop.backend import (
 
 class RaggedAdapter(Backend):
     def import_ragged(self, ragged: Ragged, lengths: Any) -> Tensor:
-        # Without these, torch takes the total length for the longest row's, and pads to that.
-        least, most = (
-            (None, None) if lengths is None or not len(lengths) else (int(lengths.min()), int(lengths.max()))
-        )
+        # Without it, torch takes the total length for the longest row's, and pads to that.
+        most = None if lengths is None else int(lengths.max(initial=0))
         values, offsets = ragged.values, ragged.offsets
         offsets = offsets if offsets.dtype in (torch.int32, torch.int64) else offsets.long()
-        return torch.nested.nested_tensor_from_jagged(values, offsets, min_seqlen=least, max_seqlen=most)
+        return torch.nested.nested_tensor_from_jagged(values, offsets, max_seqlen=most)
 
-    def _export_nested(self, x: Tensor) -> Ragged:
-        if x.requires_grad and not torch.is_grad_enabled():  # its values would not say that they are tracked
-            with torch.inference_mode(False), torch.enable_grad():
-                return self._export_nested(x)
-        inner = nested_shape(x)[2:]
-        if x.layout is torch.jagged:
-            return Ragged(x.values(), x.offsets()) if x.lengths() is None else self._without_holes(x)
-        rows = x.unbind()
+    def _export_jagged(self, x: Tensor) -> Ragged:
+        _jagged_shape(x)
+        return Ragged(_values_of(x), x.offsets()) if x.lengths() is None else self._without_holes(x)
+
+    def _export_strided_rows(self, x: Tensor) -> Ragged:
+        inner, rows = nested_shape(x)[2:], x.unbind()
         offsets = np.cumsum([0, *map(len, rows)])
-        if x.is_contiguous() and (flat := x.values()).numel() == offsets[-1] * np.prod(inner, dtype=int):
+        if x.is_contiguous() and (flat := _values_of(x)).numel() == offsets[-1] * np.prod(inner, dtype=int):
             return Ragged(flat.view(int(offsets[-1]), *inner), offsets)
         return Ragged(self._gathered(x, int(offsets[-1]), lambda: torch.cat(rows)), offsets)
 
@@ -68,14 +64,23 @@ class RaggedAdapter(Backend):
         return Ragged(self._gathered(x, int(offsets[-1]), gather), offsets)
 
 
+def _values_of(x: Tensor) -> Tensor:
+    if torch.is_grad_enabled() or not x.requires_grad:
+        return x.values()
+    with torch.inference_mode(False), torch.enable_grad():  # or they would not say that they are tracked
+        return x.values()
+
+
+def _jagged_shape(x: Tensor) -> tuple[int, ...]:
+    rows, _, *inner = x.shape
+    if any(isinstance(extent, torch.SymInt) for extent in inner):
+        raise nesting_error("The nested tensor", "Transpose it back, so that its ragged axis is its second.")
+    return rows, -1, *inner
+
+
 def nested_shape(x: Tensor) -> tuple[int, ...]:
     if x.layout is torch.jagged:
-        rows, _, *inner = x.shape
-        if any(isinstance(extent, torch.SymInt) for extent in inner):
-            raise nesting_error(
-                "The nested tensor", "Transpose it back, so that its ragged axis is its second."
-            )
-        return rows, -1, *inner
+        return _jagged_shape(x)
     if x.dim() < 2:
         raise InteropTypeError(
             "The nested tensor's rows have no axis, so it is not ragged.", "Use torch.stack(x.unbind())."

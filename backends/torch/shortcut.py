@@ -7,7 +7,7 @@ from weakref import ref
 
 import torch
 
-from interop.backend import FLOAT8_DTYPES, STANDARD_DTYPES, Buffer, InteropBufferError
+from interop.backend import STANDARD_DTYPES, Buffer, InteropBufferError
 
 _Tensor, _Parameter, _STRIDED = torch.Tensor, torch.nn.Parameter, torch.strided
 _is_neg, _is_conj, _is_pinned = _Tensor.is_neg, _Tensor.is_conj, _Tensor.is_pinned
@@ -17,7 +17,7 @@ _is_resizable, _address_of, _size_of = _Storage.resizable, _Storage.data_ptr, _S
 _is_shared, _slice_of = _Storage.is_shared, _Storage.__getitem__
 _swap: Any = getattr(_Storage, "_swap_data_ptr_", None)
 _NUMPY_DTYPES = frozenset(getattr(torch, name) for name in STANDARD_DTYPES)
-_BYTE_DTYPES = _NUMPY_DTYPES | {getattr(torch, name, None) for name in FLOAT8_DTYPES}
+_DOUBTFUL = frozenset({"int8", "uint8", "complex64", "complex128"})
 _CARRIERS = {1: torch.uint8, 2: torch.int16}
 _WHOLE = slice(None)
 
@@ -87,8 +87,26 @@ def export_host(x: Any, borrow: Borrow, can_anchor: bool) -> Buffer:
     return buffer
 
 
+def _read_host(x: Any, borrow: Borrow) -> Buffer:
+    storage = _storage_of(x)
+    end = _address_of(storage) + _size_of(storage)
+    buffer = borrow(x, storage)
+    if buffer.end_address > end and buffer.nbytes:
+        raise freed_error()
+    return buffer
+
+
+def _is_as_it_seems(x: Any) -> bool:
+    """DLPack passes off dtypes such as int4 as whole bytes, and says nothing of a pending conjugation."""
+    return x.dtype in _NUMPY_DTYPES and not _is_conj(x)
+
+
 def exporter(
-    is_tracing: Callable[[], bool], borrow: Borrow, can_anchor: bool, uses_cuda: Callable[[], bool] | None
+    is_tracing: Callable[[], bool],
+    borrow: Borrow,
+    can_anchor: bool,
+    uses_cuda: Callable[[], bool] | None,
+    only_reads: bool = False,
 ) -> Callable[[Any], Any]:
     # A sparse tensor is found by a C++ exception, which is slow. Asking would slow every dense one, so that
     # starts only once the program has shown that it has others.
@@ -100,15 +118,12 @@ def exporter(
             if asks_layout and x.layout is not _STRIDED:
                 return None
             try:
-                buffer = export_host(x, borrow, can_anchor)
+                buffer = _read_host(x, borrow) if only_reads else export_host(x, borrow, can_anchor)
             except (RuntimeError, BufferError, TypeError):
                 asks_layout |= x.layout is not _STRIDED
                 return None
             may_be_filling = uses_cuda is not None and uses_cuda() and _is_pinned(x)
-            size = buffer.itemsize
-            # DLPack passes off dtypes such as int4 as whole bytes.
-            is_odd = _is_conj(x) if size >= 8 else size == 1 and x.dtype not in _BYTE_DTYPES
-            if not (may_be_filling or is_odd):
+            if not may_be_filling and (buffer.dtype not in _DOUBTFUL or _is_as_it_seems(x)):
                 return buffer
         return None
 

@@ -21,10 +21,6 @@ class Ragged:
         values: A dense tensor whose first axis runs through all the rows.
         offsets: A vector of integers that rises from 0 to the length of `values`, with one more entry than
             there are rows.
-
-    Example:
-        >>> Ragged(np.arange(3), np.array([0, 2, 2, 3])).lengths
-        array([2, 0, 1])
     """
 
     __module__ = "interop"
@@ -41,12 +37,7 @@ class Ragged:
         return Ragged, (self.values, self.offsets)
 
     def __len__(self) -> int:
-        return (
-            int(
-                np.shape(self.offsets)[0] if isinstance(self.offsets, list | tuple) else self.offsets.shape[0]
-            )
-            - 1
-        )
+        return len(self.offsets) - 1
 
     @property
     def lengths(self) -> Any:

@@ -141,7 +141,8 @@ def _require_kind(items: list[Any], kind: str) -> None:
     if type(items[0]) in _TELLING_TYPES and len(set(map(type, items))) == 1:
         return
     for index, item in enumerate(items):
-        if _kind(item) != kind and not (_is_empty_list(item) and kind in ("a plain value", "a list")):
+        is_open = type(item) is list and (kind == "a list" or (not item and kind == "a plain value"))
+        if not is_open and _kind(item) != kind:
             raise mismatch(index, "here", _kind(item), kind)
 
 

@@ -14,7 +14,7 @@ from interop._convert.numbers import NUMBERS, SEQUENCES, export_numbers, export_
 from interop._convert.ragged_sources import export_ragged, holds_lists
 from interop._convert.table_export import export_table
 from interop._core import Buffer, LoadedBackend
-from interop._integrations import dask
+from interop._integrations import awkward, dask
 from interop._integrations.tables.columns import read_table
 from interop._integrations.tables.views import viewer_for
 from interop._protocol.adapter import Backend
@@ -151,8 +151,8 @@ class Unknown(Backend):
         return Spec("numpy" if isinstance(x, np.generic) else None, found.dtype, found.shape, found.device)
 
     def is_numeric(self, x: Tensor) -> bool:
-        if holds_lists(x):
-            return True
+        if holds_lists(x) or awkward.holds_text(x):
+            return holds_lists(x)
         if table := read_table(x):
             return all(column.chunks is not None for column in table.columns)
         dtype = getattr(x, "dtype", None)

@@ -47,7 +47,7 @@ cdef class LoadedBackend:
     """An adapter that is in use, with its capabilities and shortcuts unpacked for the per-call path."""
 
     cdef readonly object adapter, name, capabilities, own_calls
-    cdef object export_shortcut, import_shortcut, is_plain, requires_grad, in_graph, streams, sharing_streams
+    cdef object export_shortcut, read_shortcut, import_shortcut, is_plain, requires_grad, in_graph, streams, sharing_streams
     cdef object commit, is_committed
     cdef dict dtype_names
     cdef uint64_t dtypes, copied, narrowed, compact_only, packed
@@ -59,7 +59,7 @@ cdef class LoadedBackend:
         # A subclass that overrides a method is not bypassed by the shortcuts that it inherits.
         shortcuts = adapter.shortcuts()
         if with_shortcuts and not overrides(adapter, "export", "shortcuts"):
-            self.export_shortcut = shortcuts.export
+            self.export_shortcut, self.read_shortcut = shortcuts.export, shortcuts.read or shortcuts.export
         if with_shortcuts and not (overrides(adapter, "import_dense", "shortcuts")
                                    or overrides(adapter, "review", "shortcuts")):
             self.import_shortcut = shortcuts.import_dense
@@ -105,14 +105,15 @@ cdef class LoadedBackend:
 
     cdef inline Buffer read_quickly(self, x):
         """Memory that is only to be copied from, or None."""
-        cdef Buffer buffer = None if self.export_shortcut is None else self.export_shortcut(x)
+        cdef Buffer buffer = None if self.read_shortcut is None else self.read_shortcut(x)
         if buffer is not None:
             buffer.exact_booleans |= self.exact_booleans
         return buffer
 
     cdef inline Buffer export_quickly(self, x):
-        cdef Buffer buffer = self.read_quickly(x)
+        cdef Buffer buffer = None if self.export_shortcut is None else self.export_shortcut(x)
         if buffer is not None:
+            buffer.exact_booleans |= self.exact_booleans
             self.name_writer(buffer, x)
         return buffer
 

@@ -84,8 +84,8 @@ def test_tracers_and_keys(jax):
     with pytest.raises(InteropError, match="key_data"):
         to(key, "numpy")
     assert to({"key": key}, "numpy")["key"] is key
-    with pytest.raises(InteropError, match="int4"):
-        to(jax.numpy.ones(2, jax.numpy.int4), "numpy")
+    with pytest.raises(InteropError, match="int2"):
+        to(jax.numpy.ones(2, jax.numpy.int2), "numpy")
 
 
 def test_virtual_devices_and_shards():

@@ -55,7 +55,7 @@ def test_strings_pass_through_containers(tf):
     assert to({"words": words, "ragged": ragged}, "numpy")["words"] is words
     assert to({"words": words}, "numpy", dtype="float32")["words"] is words
     with pytest.raises(InteropError, match="to_tensor"):
-        to({"numbers": tf.ragged.constant([[1], []])}, "numpy")
+        to({"numbers": tf.ragged.constant([[[1]], []])}, "numpy")
 
 
 def test_what_aborts_or_deadlocks_and_virtual_devices():

@@ -41,14 +41,15 @@ def test_tensors_without_memory_are_refused(torch):
             (torch.ones(2, device="meta"), "meta"),
             (torch.nn.LazyLinear(2).weight, "uninitialised"),
             (torch.masked.masked_tensor(torch.ones(1), torch.ones(1).bool()), "to_tensor"),
-            (torch.nested.nested_tensor([torch.ones(1), torch.ones(2)]), "ragged"),
-            (torch.nested.nested_tensor([torch.ones(1), torch.ones(2)], layout=torch.jagged), "ragged"),
+            (torch.nested.nested_tensor([torch.ones(()), torch.ones(())]), "not ragged"),
             (torch.quantize_per_tensor(torch.ones(2), 0.1, 0, torch.qint8), "Dequantize"),
             (torch.ones(2, dtype=torch.complex32), "complex32"),
         ]
         for x, message in cases:
             with pytest.raises(InteropError, match=message):
                 to(x, "numpy")
+            with pytest.raises(InteropError, match=message):
+                interop.stack([x, x], to="numpy")
 
 
 @pytest.mark.filterwarnings("ignore")

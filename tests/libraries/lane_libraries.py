@@ -15,7 +15,7 @@ import xarray
 from flax import nnx
 
 import interop
-from interop import InteropError, UnconvertedWarning, to
+from interop import InteropError, to
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
 X = np.float32([[1, 2], [3, 4]])
@@ -80,14 +80,26 @@ def test_a_transformers_output_and_its_cache():
     assert isinstance(result["logits"], jax.Array)
 
 
-def test_a_pyg_graph_is_announced_and_can_be_registered():
-    from torch_geometric.data import Data
+def test_pyg_graphs():
+    from torch_geometric.data import Batch, Data, HeteroData
 
-    graph = Data(x=torch.ones(2, 1), edge_index=torch.tensor([[0], [1]]))
-    with pytest.warns(UnconvertedWarning, match=r"x\['graph'\].*Data"):
-        assert to({"graph": graph}, "jax")["graph"] is graph
-    interop.register_container(Data, lambda data: (data.to_dict(), None), lambda items, _: Data(**items))
-    assert isinstance(to(graph, "jax").edge_index, jax.Array)
+    graph = Data(x=torch.ones(2, 1), edge_index=torch.tensor([[0], [1]]), name="ring")
+    moved = to({"graph": graph}, "jax")["graph"]
+    assert (type(moved), moved.name, isinstance(moved.edge_index, jax.Array)) == (Data, "ring", True)
+    assert torch.is_tensor(graph.x)
+    batch = to(to(Batch.from_data_list([graph, graph]), "numpy"), "torch", dtype="float64")
+    assert (batch.num_graphs, batch[1].x.dtype, batch[1].edge_index.tolist()) == (
+        2,
+        torch.float64,
+        [[0], [1]],
+    )
+    mixed = HeteroData(y=torch.ones(1))
+    mixed["user"].x, mixed["user", "likes", "user"].edge_index = graph.x, graph.edge_index
+    moved = to(mixed, "jax")
+    assert all(isinstance(x, jax.Array) for x in (moved.y, moved["user"].x, moved["likes"].edge_index))
+    assert torch.is_tensor(mixed["user"].x)
+    for given in (graph, mixed):
+        assert interop.loads(interop.dumps(given), like=given).num_edges == 1
 
 
 def test_a_tensordict():

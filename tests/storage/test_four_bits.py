@@ -2,6 +2,7 @@
 
 import io
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -108,3 +109,20 @@ class TestTorch:
         loaded = interop.loads(data.getvalue())
         assert torch.equal(loaded["t"].view(torch.uint8), self.packed().T.view(torch.uint8))
         assert_same(interop.to(loaded["w"], "numpy", dtype="float32"), np.float32(self.FLOATS))
+
+
+@pytest.mark.needs("jax", "flax", "msgpack")
+def test_flaxs_own_file():
+    import flax.serialization
+
+    tree = {dtype: values(dtype, (3,)) for dtype in ("int4", "uint4", FLOAT4)}
+    for name, found in interop.loads(flax.serialization.to_bytes(tree), to="numpy").items():
+        assert_same(found, tree[name])
+
+
+def test_the_stored_sample_with_four_bits_and_ragged_rows():
+    loaded = interop.load(Path(__file__).parent / "samples/version2_ragged.safetensors")
+    assert [row.tolist() for row in interop.unstack(loaded.pop("rows"))] == [[1, 2], [], [3]]
+    assert list(loaded) == ["int4", "uint4", FLOAT4, "odd"]
+    for name, found in loaded.items():
+        assert_same(found, values(FLOAT4, (3,)) if name == "odd" else values(name, (4, 4)))

@@ -119,7 +119,7 @@ def test_plain_leaves_pass_through(dtype):
     result = to({"leaves": leaves, "numbers": [1, 2]}, "numpy", dtype=dtype, copy=True)
     assert all(new is old for new, old in zip(result["leaves"], leaves, strict=True))
     assert result["numbers"] == [1, 2]
-    assert (to([], "numpy"), to({}, "numpy"), to((1, 2), "numpy")) == ([], {}, (1, 2))
+    assert to([[], {}, (1, 2)], "numpy") == [[], {}, (1, 2)]
 
 
 def test_a_dtype_is_selective():

@@ -133,7 +133,6 @@ def test_tensorflows_tracked_containers():
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ((Registered, len, len), "already"),
         ((np.ndarray, len, len), "tensor"),
         ((dict, len, len), "built in"),
         ((1, len, len), "class"),
@@ -142,6 +141,15 @@ def test_tensorflows_tracked_containers():
 def test_bad_registrations(arguments, message):
     with pytest.raises(InteropError, match=message):
         interop.register_container(*arguments)
+
+
+def test_a_second_registration_replaces_the_first():
+    box = type("Box", (), {"item": np.ones(1)})
+    for label in ("first", "second"):
+        interop.register_container(
+            box, lambda x: ({"item": x.item}, None), lambda items, _, label=label: label
+        )
+    assert to(box(), "numpy") == "second"
 
 
 def test_a_flatten_that_fails_is_named():

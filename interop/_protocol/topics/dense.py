@@ -25,10 +25,13 @@ class Shortcuts:
         export: It takes a tensor, and returns the Buffer that `Backend.export` would.
         import_dense: It takes a Buffer on the host, and returns the tensor that `Backend.import_dense` would.
             A result also says that `Backend.review` would have no objection.
+        read: It is like `export`, for a tensor whose values are copied at once. So it need not say who may
+            write the memory, or how to keep it. The default is `export`.
     """
 
     export: Callable[[Any], Buffer | None] | None = None
     import_dense: Callable[[Buffer], Any] | None = None
+    read: Callable[[Any], Buffer | None] | None = None
 
 
 class DenseHooks:

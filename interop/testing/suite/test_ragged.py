@@ -63,7 +63,7 @@ def test_every_form_keeps_its_rows(source: Kit, target: Kit, device: str) -> Non
             }, note
             whole = interop.to(x, target.name, layout="dense", pad=-1)
             assert_same(target.read(whole), padded(rows, -1, values), note)
-            assert interop.explain(x, target.name, pad=-1).result.shape == tuple(whole.shape), note
+            assert interop.explain(x, target.name, pad=-1).result.shape == target.read(whole).shape, note
 
 
 @among(lambda source, target: dense(source, target) and source is not target)

@@ -36,7 +36,7 @@ def test_odd_msgpack():
     def array(*fields):
         return msgpack.ExtType(1, msgpack.packb(fields))
 
-    odd = warned("int4|ndarray", interop.loads, msgpack.packb({"q": array([2], "int4", b"\1\2")}))
+    odd = warned("int2|ndarray", interop.loads, msgpack.packb({"q": array([2], "int2", b"\1\2")}))
     assert odd["q"].state.tolist() == [1, 2]
     assert_refused(msgpack.packb({"w": array([3], "int8", b"ab")}), "does not have the size")
     assert_refused(msgpack.packb({"w": "PLACEHOLDER://w"}), "one piece of an Orbax")

@@ -217,17 +217,15 @@ def test_torch_tensors_that_have_no_neutral_form():
             "nested": torch.nested.nested_tensor([torch.ones(1), torch.zeros(2)]),
             "quantised": torch.quantize_per_tensor(torch.tensor([0.1, -0.3]), 0.1, 0, torch.qint8),
             "complex32": torch.ones(1, dtype=torch.complex32),
-            "float4": torch.tensor([7, 9], dtype=torch.uint8).view(torch.float4_e2m1fn_x2),
         }
         data = torch_bytes({"w": torch.tensor(W), **odd})
-    loaded = warned("meta_tensor.*nested.*qtensor.*complex32.*float4", interop.loads, data, to="numpy")
+    loaded = warned("meta_tensor.*nested.*qtensor.*complex32", interop.loads, data, to="numpy")
     assert_same_tree(loaded["w"], W)
     payloads = {name: loaded[name].args[0].tolist() for name in odd if name != "meta"}
     assert payloads == {
         "nested": [1, 0, 0],
         "quantised": [1, -3],
         "complex32": [0, 60, 0, 0],
-        "float4": [7, 9],
     }
 
 

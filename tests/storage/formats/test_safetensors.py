@@ -153,13 +153,13 @@ def test_a_layout_that_a_huge_shape_would_blow_up_is_refused(layout):
     assert_refused(safetensors_bytes({"__metadata__": metadata, **header}), "would expand")
 
 
-def test_floats_narrower_than_a_byte_stay_packed():
-    data = safetensors_bytes({"q": entry("F4", [2, 2], 0, 2), "scale": entry("U8", [1], 2, 3)}, b"abc")
-    loaded = warned("'safetensors.F4' at 'q'", interop.loads, data)
+def test_six_bit_floats_stay_packed():
+    data = safetensors_bytes({"q": entry("F6_E2M3", [2, 2], 0, 3), "scale": entry("U8", [1], 3, 4)}, b"abcd")
+    loaded = warned("'safetensors.F6_E2M3' at 'q'", interop.loads, data)
     assert (loaded["q"].args, loaded["q"].state.tobytes(), loaded["scale"].tobytes()) == (
         ((2, 2),),
-        b"ab",
-        b"c",
+        b"abc",
+        b"d",
     )
 
 
