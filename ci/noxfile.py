@@ -278,10 +278,12 @@ def gymnasium(session: nox.Session) -> None:
     """Gymnasium's own tests of array conversion, with `to` in place of its converter."""
     checkout = str(SCRATCH / session.name)
     session.run("git", "clone", "-q", "--no-checkout", GYMNASIUM_SOURCE, checkout, external=True)
-    session.run("git", "-C", checkout, "checkout", "-q", GYMNASIUM_COMMIT, external=True)
+    session.run(
+        "git", "-C", checkout, "checkout", "-q", GYMNASIUM_COMMIT, "gymnasium", "tests", external=True
+    )
     session.env["GYMNASIUM_CHECKOUT"] = checkout
     arrays = ("array-api-compat", "array-api-extra", "array-api-strict", "torch", "jax", "flax")
-    run_lane_file(session, "tests/libraries/lane_gymnasium.py", checkout, *arrays, *EXTRAS)
+    run_lane_file(session, "tests/libraries/lane_gymnasium.py", "gymnasium", *arrays, *EXTRAS)
 
 
 @slow

@@ -32,6 +32,8 @@ class Calls(OwnCalls):
         return True
 
     def copy(self, x: Tensor, dtype: str, device: str | None) -> Tensor:
+        if (x.dtype is float4.PACKED) != (dtype == float4.NAME):  # for which torch has no kernel
+            raise self.refusal("cast")
         if x.is_complex() and not dtype.startswith(("complex", "bool")):
             x = x.real  # torch would warn
         is_dense = x.layout is torch.strided

@@ -139,6 +139,7 @@ class TestArrow:
             assert (rows(result), result.values.dtype) == (given.to_pylist(), np.int16)
             assert rows(given) == rows(interop.loads(interop.dumps(given))) == given.to_pylist()
         assert len(to(pa.chunked_array([], column.type), "numpy")) == 0
+        assert rows(to(pa.array([[], []]), "numpy")) == [[], []]
 
     def test_the_values_are_shared_and_read_only(self):
         import pyarrow as pa

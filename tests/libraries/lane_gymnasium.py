@@ -14,14 +14,20 @@ FILES = [
 ]
 
 
-def test_whatever_passes_with_their_converter_passes_with_ours():
+# These expect a Python float to be rounded to torch's default float32. interop keeps its 64 bits, in every
+# framework that has them.
+ROUNDING = {
+    f"tests/wrappers/test_numpy_to_torch.py::test_roundtripping[{value}-expected_value{case}]"
+    for case, value in ((0, "1.0"), (2, "value2"), (3, "value3"), (4, "value4"))
+}
+
+
+def test_whatever_passes_with_their_converter_passes_with_ours_unless_it_expects_rounding():
     checkout = os.environ["GYMNASIUM_CHECKOUT"]
     theirs, ours = (
         run_their_tests(checkout, *FILES, *options) for options in ((), ("-p", "swap_array_conversion"))
     )
-    print(theirs.splitlines()[-1], ours.splitlines()[-1], sep="\n")
+    assert failures(ours) - failures(theirs) == ROUNDING, ours[-5000:]
     assert int(re.search(r"served (\d+) calls", ours)[1]) > 500
-    assert int(re.search(r"(\d+) passed", ours)[1]) >= int(re.search(r"(\d+) passed", theirs)[1]) > 150, ours[
-        -5000:
-    ]
-    assert failures(ours) <= failures(theirs), ours[-5000:]
+    before, after = (int(re.search(r"(\d+) passed", report)[1]) for report in (theirs, ours))
+    assert after >= before - len(ROUNDING) > 150

@@ -30,6 +30,7 @@ CASES = {
     "polars, chunked": (lambda: pl.concat([pl.Series(ROWS)] * 2, rechunk=False), ROWS * 2, False),
     "polars, boxes": (lambda: pl.Series(BOXES, dtype=pl.List(pl.Array(pl.Int8, 2))), BOXES, True),
     "polars, no rows": (lambda: pl.Series([], dtype=pl.List(pl.Int8)), [], None),
+    "polars, empty rows": (lambda: pl.Series([[], []]), [[], []], None),
     "pandas": (lambda: pd.Series(ROWS, dtype=pd.ArrowDtype(pa.list_(pa.int64()))), ROWS, True),
 }
 

@@ -90,6 +90,7 @@ def seed_files():
         "torch_stream.pt",
         "paddle.pdparams",
         "version2.safetensors",
+        "version2_ragged.safetensors",
     ]
     if installed("zstandard"):
         files["zstd"] = interop.dumps(tree, compress="zstd")

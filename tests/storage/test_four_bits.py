@@ -84,6 +84,10 @@ class TestTorch:
             with pytest.raises(interop.InteropError, match="odd length"):
                 call(values(FLOAT4, shape), "torch")
 
+    def test_a_cast_that_would_lose_a_gradient_is_refused(self):
+        with pytest.raises(interop.InteropError, match="cannot cast this tensor and keep its gradient"):
+            interop.to(self.packed().requires_grad_(), "torch", dtype="float32")
+
     def test_torchs_int4_is_only_a_name(self):
         import torch
 

@@ -120,3 +120,23 @@ def test_awkward_inputs_show_their_values(kit, device):
         assert awkward.name not in ("float16", "bfloat16") or interop.spec(x).dtype == awkward.name
         shown = interop.to(x, "numpy", dtype="float32", layout="dense")
         assert (shown.shape, shown.tolist()) == (awkward.values.shape, awkward.values.tolist())
+
+
+RAGGED_TEST = """
+import interop
+
+def test_rows(ragged_input, framework):
+    x = ragged_input.tensor()
+    assert (interop.backend_of(x), interop.spec(x).layout) == (framework.name, "ragged")
+    interop.testing.assert_close(interop.unstack(x), ragged_input.rows)
+"""
+
+
+@pytest.mark.needs("torch", "sparse")
+def test_ragged_inputs_and_a_backend_with_no_dense_tensors(run):
+    tests = RAGGED_TEST + "\ndef test_name(framework): assert framework.name"
+    code, passed, output = run(tests=tests, installed=["numpy", "torch", "sparse"])
+    assert code == 0, output
+    assert {"test_rows[numpy-cpu-Ragged_tokens]", "test_rows[torch-cpu-holes_boxes]"} < set(passed)
+    assert not any("sparse" in name for name in passed)
+    assert run("--interop-backend=sparse", tests=tests)[1] == ["test_name[sparse-cpu]"]

@@ -15,13 +15,17 @@ from interop._protocol.topics.ragged import RaggedHooks
 
 def require_ragged_target(request: Request, values: Spec | Buffer) -> None:
     target = request.target
-    is_packed = (request.dtype or values.dtype) in target.capabilities.packed_dtypes and len(values.shape) < 2
-    if request.layout or request.placement or is_packed or not target.capabilities.dense:
-        kind = "sharded" if request.placement else request.layout or f"held by {target.name} in this dtype"
-        raise InteropTypeError(
-            f"A ragged tensor cannot be {kind}.",
-            "Pass pad= with a fill value, to pad its rows to one length.",
+    dtype, problem = request.dtype or values.dtype, None
+    if request.layout or request.placement:
+        problem = f"A ragged tensor cannot be {request.layout or 'sharded'}."
+    elif not target.capabilities.dense:
+        problem = f"{target.name} has no ragged tensors."
+    elif dtype in target.capabilities.packed_dtypes and len(values.shape) < 2:
+        problem = (
+            f"{target.name} packs {dtype} in pairs along the last axis, which therefore cannot be ragged."
         )
+    if problem:
+        raise InteropTypeError(problem, "Pass pad= with a fill value, to pad its rows to one length.")
 
 
 def has_own_type(target: LoadedBackend) -> bool:

@@ -20,7 +20,12 @@ def _arrow_axes(kind: Any) -> list[bool] | None:
     kind = (
         kind.value_type if isinstance(kind, pyarrow.DictionaryType | pyarrow.FixedShapeTensorType) else kind
     )
-    tests = pyarrow.types.is_integer, pyarrow.types.is_floating, pyarrow.types.is_boolean
+    tests = (
+        pyarrow.types.is_integer,
+        pyarrow.types.is_floating,
+        pyarrow.types.is_boolean,
+        pyarrow.types.is_null,
+    )
     return axes if any(test(kind) for test in tests) else None
 
 
@@ -29,7 +34,7 @@ def _polars_axes(kind: Any) -> list[bool] | None:
     while isinstance(kind, polars.List | polars.Array):
         axes.append(isinstance(kind, polars.List))
         kind = kind.inner
-    return axes if holds_numbers(kind) or kind == polars.Boolean else None
+    return axes if holds_numbers(kind) or kind in (polars.Boolean, polars.Null) else None
 
 
 def _bare(x: Any) -> Any:
@@ -104,4 +109,6 @@ def read_lists(x: Any) -> Ragged | None:
         pieces, lengths = map(list, zip(*map(_arrow_chunk, chunks), strict=True))
         pieces = [piece for piece in pieces if len(piece)] or pieces[:1]
         values = pieces[0] if len(pieces) == 1 else pyarrow.chunked_array(pieces)
+    if str(getattr(values, "type", None) or values.dtype).lower() == "null":  # inferred from empty rows alone
+        values = np.full(len(values), np.nan)
     return Ragged(values, np.concatenate([[0], *lengths], dtype=np.int64).cumsum())
