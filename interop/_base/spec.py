@@ -17,7 +17,7 @@ class Spec:
     Attributes:
         backend: The name of its backend, or None for an object that no backend owns.
         dtype: The name of its dtype. Any framework's dtype is accepted, and read as its name.
-        shape: Its whole shape, even if it is sharded. It has -1 for a ragged axis, and for an extent that is unknown.
+        shape: Its whole shape, even if it is sharded. It has -1 for a ragged axis or an unknown extent.
         device: The name of its device. For a sharded tensor that is the device of the first local shard.
         layout: It is "dense", "ragged", or the sparse format's own name.
         requires_grad: Whether it requires a gradient.

@@ -46,14 +46,9 @@ def _is_plain_sequence(node: Any) -> bool:
     """A sequence with no tensor in it. A named tuple is a record, and a string is one value."""
     if isinstance(node, (str, bytes, bytearray, *_UNMARKED)) or hasattr(node, "_fields"):
         return False
-    return (
-        isinstance(node, range)
-        or is_number_list(node)
-        or (
-            isinstance(node, Sequence)
-            and not any(classify(leaf, numeric=True) for leaf in flatten(list(node)))
-        )
-    )
+    if isinstance(node, range) or is_number_list(node):
+        return True
+    return isinstance(node, Sequence) and not any(classify(x, numeric=True) for x in flatten(list(node)))
 
 
 @dataclass
@@ -75,7 +70,7 @@ class Rows(Walk):
     """Each tensor is exported, checked and pinned once, however many rows are taken."""
 
     def __init__(self, x: Tree, shaping: Shaping = PLAIN, converts: bool = False) -> None:
-        """`converts` says that the rows are to go to a framework, so that a frame among them is left behind."""
+        """With `converts`, the rows are to go to a framework, so a frame among them is left behind."""
         self.tensors: list[TensorRows | RaggedRows] = []
         self.shaping, self.converts, self.used, self.plain = shaping, converts, set[str](), list[Any]()
         x = columns_with_lists(x) or x
@@ -96,9 +91,7 @@ class Rows(Walk):
 
     def take(self, index: Index, request: Request | None) -> Any:
         if request and any(type(tensor) is RaggedRows for tensor in self.tensors):
-            request = request.replace(
-                copies={}
-            )  # so that ragged leaves of the same lengths get the same offsets
+            request = request.replace(copies={})  # so that leaves of the same lengths get the same offsets
         taken = self.whole.read(index, request)
         return tuple(taken) if self.shaping.has_masks else taken
 
@@ -115,11 +108,8 @@ class Rows(Walk):
         return read if self.shaping.has_masks else lambda index, request: read(index, request).batch
 
     def _tensor_part(self, x: Tensor, source: LoadedBackend) -> _Part:
-        found, rule, with_mask = (
-            describe(x, source),
-            self.shaping.rule(self, self.used),
-            self.shaping.has_masks,
-        )
+        found, with_mask = describe(x, source), self.shaping.has_masks
+        rule = self.shaping.rule(self, self.used)
         rows = RaggedRows(x, source) if found.layout == "ragged" else TensorRows(x, source)
         self.tensors.append(rows)
         if isinstance(rows, RaggedRows) and rule is not None and not isinstance(rule, str):
@@ -130,9 +120,8 @@ class Rows(Walk):
         def shaped(index: slice, request: Request | None) -> Masked:
             wanted = request or rows.home
             if rule == "ragged":
-                return join_uneven(
-                    [rows.take(row, None) for row in range(index.start, index.stop)], wanted, rule, False
-                )
+                items = [rows.take(row, None) for row in range(index.start, index.stop)]
+                return join_uneven(items, wanted, rule, with_mask)
             mask = full_mask((index.stop - index.start, *found.shape[1:])) if with_mask else None
             return Masked(rows.take(index, request), mask and deliver(mask, wanted, near=found.device))
 

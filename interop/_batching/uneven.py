@@ -17,7 +17,6 @@ from interop._convert import (
     assemble,
     cast,
     choose_dtype,
-    classify,
     deliver,
     export_dense,
     fill_item,
@@ -27,6 +26,7 @@ from interop._convert import (
     require_ragged_target,
 )
 from interop._core import Buffer, Gathered, Request, allocate, length_mask, read_plainly, row_lengths
+from interop._protocol.registry import backend_named
 
 _KINDS = ("bool", "int", "float", "complex")
 
@@ -67,15 +67,13 @@ def _made_alike(items: Items, specs: list[Spec], rule: Rule) -> Spec:
         made = None
         if found.shape == (0,) and (found.dtype, len(found.shape)) != (dtype, len(model.shape)):
             made = np.empty((0, *model.shape[1:]), to_numpy(dtype))
+        elif type(tensor) is list and found.dtype != dtype and 0 in found.shape:
+            made = np.empty(found.shape, to_numpy(dtype))
         elif type(tensor) is list and found.dtype != dtype:
-            made = (
-                _list_as(tensor, dtype, index, other)
-                if all(found.shape)
-                else np.empty(found.shape, to_numpy(dtype))
-            )
+            made = _list_as(tensor, dtype, index, other)
         if made is not None:
-            items[index], found = (made, classify(made)), Spec("numpy", dtype, made.shape)  # type: ignore[assignment]
-            specs[index] = found
+            items[index] = made, backend_named("numpy")
+            found = specs[index] = Spec("numpy", dtype, made.shape)
         if min(found.shape, default=0) < 0:
             raise traced_error(f"Item {index}, whose shape is not known,")
         if len(found.shape) != len(model.shape) or (rule == "ragged" and found.shape[1:] != model.shape[1:]):
@@ -118,9 +116,8 @@ def join_uneven(tensors: list[Any], request: Request, rule: Rule, with_mask: boo
     rows = read_plainly(tensors, request)
     lengths = row_lengths(rows) if rows else None
     if not rows or lengths is None:
-        return _join_in_general(
-            [x.values if type(x) is Gathered else x for x in tensors], request, rule, with_mask
-        )
+        tensors = [x.values if type(x) is Gathered else x for x in tensors]
+        return _join_in_general(tensors, request, rule, with_mask)
     if fill is None:
         require_ragged_target(request, rows[0])
     joined = _join_rows(rows, lengths, request, fill)
@@ -137,21 +134,17 @@ def _join_in_general(tensors: list[Any], request: Request, rule: Rule, with_mask
         return Masked(join_alike(tensors, request), mask)
     model = _made_alike(items, specs, rule)
     shapes = [found.shape for found in specs]
-    shape, lengths = (
-        tuple(map(max, zip(*shapes, strict=True))),
-        np.array([each[0] for each in shapes], np.int64),
-    )
+    shape = tuple(map(max, zip(*shapes, strict=True)))
+    lengths = np.array([each[0] for each in shapes], np.int64)
     is_rows = all(each[1:] == shape[1:] for each in shapes)
     dtype, narrowing = choose_dtype(model.dtype, request)
     if fill is None:
         require_ragged_target(request, model)
     if own := in_graph(items, request):
-        calls = request.target.own_calls
-        made = (
-            calls.concatenate(own)
-            if fill is None
-            else pad_in_graph(own, shape, fill_item(fill, dtype), request)
-        )
+        if fill is None:
+            made = request.target.own_calls.concatenate(own)
+        else:
+            made = pad_in_graph(own, shape, fill_item(fill, dtype), request)
         joined = request.convert(made, request.target)
     else:
         rows = [export_dense(tensor, source).on_host() for tensor, source in items]

@@ -60,7 +60,6 @@ def _plan_exported(x: Tensor, source: LoadedBackend, request: Request, form: Exp
 
 def _plan_ragged(x: Tensor, source: LoadedBackend, request: Request, ragged: CheckedRagged) -> Conversion:
     target, is_padded = request.target, request.layout == "dense" or request.pad is not None
-    is_own = source is target or (type(x) is Ragged and ragged.source is target and not has_own_type(target))
     found = ragged.values_spec
     stays = request.device is None or choose_device(found.device, request) == found.device
     has_work = is_padded or request.copy or request.dtype not in (None, found.dtype) or not stays
@@ -74,11 +73,8 @@ def _plan_ragged(x: Tensor, source: LoadedBackend, request: Request, ragged: Che
     require_ragged_target(request, found)
     conversion = RaggedConversion(ragged, request, plan(ragged.values, ragged.source, request))
     is_unchanged = isinstance(conversion.of_values, Unchanged) and not request.commit
-    return (
-        Unchanged(x)
-        if is_unchanged and is_own and (source is target or conversion.keeps_offsets)
-        else conversion
-    )
+    is_own = source is target or (type(x) is Ragged and conversion.keeps_offsets and not has_own_type(target))
+    return Unchanged(x) if is_unchanged and is_own else conversion
 
 
 def _is_as_asked(x: Tensor, request: Request) -> bool:

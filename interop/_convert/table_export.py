@@ -126,7 +126,7 @@ def export_table(table: Table) -> Buffer | Deferred:
 
 
 def chunk_cutter(x: object) -> Callable[[slice], Buffer] | None:
-    """For a column in several chunks, as a mapped file has them. It copies only the rows that are asked for."""
+    """For a column in several chunks, as in a mapped file. It copies only the rows that are asked for."""
     table = read_table(x)
     chunks = table.columns[0].chunks if table and not table.is_frame else None
     if not table or not chunks or len(chunks) < 2 or not all(chunk.is_view for chunk in chunks):

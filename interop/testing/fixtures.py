@@ -159,7 +159,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
             f"--interop-{subject}",
             action="append",
             metavar="NAMES",
-            help=f"{subject}s for the fixture `framework`, comma-separated; default: all that are present and have dense tensors",
+            help=f"{subject}s for the fixture `framework`, comma-separated; "
+            "default: all that are present and have dense tensors",
         )
 
 

@@ -48,8 +48,9 @@ def test_tensors_without_memory_are_refused(torch):
         for x, message in cases:
             with pytest.raises(InteropError, match=message):
                 to(x, "numpy")
-            with pytest.raises(InteropError, match=message):
-                interop.stack([x, x], to="numpy")
+    for options in ({}, {"pad": 0}):
+        with pytest.raises(InteropError, match="shrunk|out of bounds"):
+            interop.stack([freed, freed], to="numpy", **options)
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -60,10 +60,19 @@ def test_it_is_dense_without_a_fill_only_if_its_rows_are_equal():
 @pytest.mark.parametrize(
     ("dtype", "fill"),
     [
-        ("uint8", -1), ("int8", 128), ("int64", 0.5), ("int32", float("nan")), ("int64", float("inf")), ("bool", 2),
-        ("float16", 1e9), ("float32", 1e-60), ("float32", 1j), ("float64", 10**400), ("int64", 2**63),
+        ("uint8", -1),
+        ("int8", 128),
+        ("int64", 0.5),
+        ("int32", float("nan")),
+        ("int64", float("inf")),
+        ("bool", 2),
+        ("float16", 1e9),
+        ("float32", 1e-60),
+        ("float32", 1j),
+        ("float64", 10**400),
+        ("int64", 2**63),
     ],
-)  # fmt: skip
+)
 def test_a_fill_that_does_not_fit_is_refused_even_if_no_row_needs_it(dtype, fill):
     even = np.ones(2, dtype)
     with pytest.raises(OverflowError, match=f"does not fit {dtype}"):
@@ -75,10 +84,18 @@ def test_a_fill_that_does_not_fit_is_refused_even_if_no_row_needs_it(dtype, fill
 @pytest.mark.parametrize(
     ("dtype", "fill"),
     [
-        ("float32", float("nan")), ("float16", float("-inf")), ("float32", -0.0), ("float32", 0.1), ("int16", -100.0),
-        ("int64", 2**63 - 1), ("uint64", 2**64 - 1), ("bool", True), ("complex64", 1 - 2j), ("int8", np.int64(-1)),
+        ("float32", float("nan")),
+        ("float16", float("-inf")),
+        ("float32", -0.0),
+        ("float32", 0.1),
+        ("int16", -100.0),
+        ("int64", 2**63 - 1),
+        ("uint64", 2**64 - 1),
+        ("bool", True),
+        ("complex64", 1 - 2j),
+        ("int8", np.int64(-1)),
     ],
-)  # fmt: skip
+)
 def test_a_fill_is_written_exactly(dtype, fill):
     assert to(sample(dtype), "numpy", pad=fill)[1].tobytes() == np.full(3, fill, dtype).tobytes()
 

@@ -24,14 +24,15 @@ def join_rows(
     rows: list[Buffer] | Buffer, lengths: Array, dtype: str, narrowing: Narrowing | None, fill: Fill | None
 ) -> Buffer:
     """Padded with `fill`, or else end to end. `rows` may be one Buffer in which they lie end to end."""
-    form: tuple[int, Buffer | None, int]
     if fill is None:
-        form = int(lengths.sum()), None, 0
+        count, item, width = int(lengths.sum()), None, 0
     else:
-        form = len(lengths), Buffer.from_numpy(fill_item(fill, dtype)), int(lengths.max(initial=0))
+        count, width = len(lengths), int(lengths.max(initial=0))
+        item = Buffer.from_numpy(fill_item(fill, dtype))
 
     def write(rows: list[Buffer] | Buffer) -> Buffer | None:
-        writer = RowWriter(rows[0] if isinstance(rows, list) else rows, dtype, *form, narrowing is not None)
+        example = rows[0] if isinstance(rows, list) else rows
+        writer = RowWriter(example, dtype, count, item, width, narrowing is not None)
         is_done = writer.write_all(rows) if isinstance(rows, list) else writer.write_spans(rows, lengths)
         return writer.result if is_done else None
 

@@ -12,7 +12,7 @@ from interop._protocol.topics.ragged import nesting_error
 
 
 def _arrow_axes(kind: Any) -> list[bool] | None:
-    """For each axis after the first, whether its length varies. None if the innermost items are no numbers."""
+    """For each axis after the first, whether its length varies. None unless it holds numbers."""
     pyarrow, axes = sys.modules["pyarrow"], []
     while "List" in type(kind).__name__ and not pyarrow.types.is_map(kind):
         axes.append(not pyarrow.types.is_fixed_size_list(kind))

@@ -49,8 +49,8 @@ class DenseHooks:
             streams: Gives the consumer's stream on a device, which has to wait for the work that is queued.
 
         Returns:
-            A `Buffer`, a `Sparse`, a `Ragged` or a `Sharded`, or a `Deferred` if the values exist only after a
-            copy.
+            A `Buffer`, a `Sparse`, a `Ragged` or a `Sharded`, or a `Deferred` if the values exist only after
+            a copy.
 
         Raises:
             InteropError: `x` has no values, or has a dtype that cannot be converted.

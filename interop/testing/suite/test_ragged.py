@@ -110,7 +110,7 @@ def test_bad_offsets_are_refused(source: Kit, target: Kit, device: str) -> None:
         _, x = next(source.ragged_forms(counting("float32", (8,)), np.array(offsets, np.int32), device))
         for options in ({}, {"pad": 0}, {"copy": True}):
             with pytest.raises(interop.InteropError, match="offsets"):
-                interop.to(x, target.name, **options)  # type: ignore[call-overload]
+                interop.to(x, target.name, **options)
 
 
 @among(dense)

@@ -1,5 +1,7 @@
 """The 4-bit dtypes, and Python's own numbers, for every pair."""
 
+from typing import Any
+
 import numpy as np
 import pytest
 
@@ -68,7 +70,8 @@ def test_a_result_in_four_bits_does_not_follow_its_source_unless_it_says_so(kit:
 
 @among(dense)
 def test_numbers_become_tensors(kit: Kit, device: str) -> None:
-    for given in ((1, 2), [], (), [[], []], ([1], (2,)), (True,)):
+    sequences: list[Any] = [(1, 2), [], (), [[], []], ([1], (2,)), (True,)]
+    for given in sequences:
         result = interop.to(given, kit.name, dtype="int32", device=device)
         assert_same(kit.read(result), np.array(given, np.int32), repr(given))
     tree = {"a": 1, "b": [np.float32(2), "text"], "c": [[3], [4]], "d": (True, None), "e": []}
