@@ -1,5 +1,6 @@
 """TensorFlow's own calls, for tensors under a tape or in a graph."""
 
+import functools
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from typing import Any
@@ -15,6 +16,20 @@ _EagerTensor = tf.__internal__.EagerTensor
 _SMALL = FLOAT8_DTYPES | FOUR_BIT_DTYPES
 _CAST_FLOAT8 = ("float8_e4m3fn", "float8_e5m2")
 _CAST_TO_FLOAT8 = ("float16", "bfloat16", "float32", "float64")
+
+
+def _widening_four_bits(method: Callable[..., Any]) -> Any:
+    """TensorFlow has no kernel that joins or cuts such tensors, so that is done in float32."""
+
+    @functools.wraps(method)
+    def call(self: "Calls", given: Any, *args: Any) -> Any:
+        dtype = (given[0] if isinstance(given, list | tuple) else given).dtype.name
+        if dtype not in FOUR_BIT_DTYPES:
+            return method(self, given, *args)
+        result = method(self, tf.nest.map_structure(lambda x: self.copy(x, "float32", None), given), *args)
+        return tf.nest.map_structure(lambda x: self.copy(x, dtype, None), result)
+
+    return call
 
 
 class Calls(OwnCalls):
@@ -60,6 +75,7 @@ class Calls(OwnCalls):
     def with_sharding(self, x: Tensor, sharding: Sharding) -> Tensor:
         return tf.experimental.dtensor.relayout(x, shards.layout_of(sharding, len(x.shape)))
 
+    @_widening_four_bits
     def stack(self, tensors: Sequence[Tensor]) -> Tensor:
         if not isinstance(tensors[0], tf.SparseTensor | tf.IndexedSlices):
             return tf.stack(list(tensors))
@@ -68,12 +84,15 @@ class Calls(OwnCalls):
         shape = tf.concat([[len(items)], items[0].dense_shape], 0)
         return tf.SparseTensor(tf.concat(indices, 0), tf.concat([x.values for x in items], 0), shape)
 
+    @_widening_four_bits
     def concatenate(self, tensors: Sequence[Tensor]) -> Tensor:
         return tf.concat(list(tensors), 0)
 
+    @_widening_four_bits
     def split(self, x: Tensor, lengths: Sequence[int]) -> list[Any]:
         return list(tf.split(x, list(lengths)))
 
+    @_widening_four_bits
     def pad(self, x: Tensor, shape: Sequence[int] | None, fill: Any) -> Tensor:
         fill = tf.constant(fill, x.dtype)
         if shape is None:
@@ -81,6 +100,7 @@ class Calls(OwnCalls):
         widths = [(0, wanted - extent) for wanted, extent in zip(shape, x.shape, strict=True)]
         return tf.pad(x, widths, constant_values=fill)
 
+    @_widening_four_bits
     def rows(self, x: Tensor, index: int | slice) -> Tensor:
         if not isinstance(x, tf.SparseTensor | tf.IndexedSlices):
             return x[index]
@@ -89,6 +109,7 @@ class Calls(OwnCalls):
         part = tf.sparse.slice(x, [start] + [0] * (len(x.shape) - 1), [stop - start, *x.shape[1:]])
         return tf.sparse.reshape(part, x.shape[1:]) if isinstance(index, int) else part
 
+    @_widening_four_bits
     def unstack(self, x: Tensor) -> list[Any]:
         is_sparse = isinstance(x, tf.SparseTensor | tf.IndexedSlices)
         return super().unstack(self.with_layout(x, "coo")) if is_sparse else list(tf.unstack(x))

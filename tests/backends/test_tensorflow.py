@@ -114,3 +114,11 @@ def test_autograph_leaves_our_functions_alone(tf, caplog):
 
     assert add(tf.ones(2)).numpy().tolist() == [2, 3]
     assert "AutoGraph" not in caplog.text
+
+
+@pytest.mark.parametrize("dtype", ["int4", "uint4"])
+def test_four_bits_are_joined_and_cut_under_a_tape(tf, dtype):
+    with tf.GradientTape():
+        rows = interop.unstack(to([[1, 2], [3, 7]], "tf", dtype=dtype))
+        joined = interop.stack(rows[::-1])
+    assert (joined.dtype.name, joined.numpy().tolist()) == (dtype, [[3, 7], [1, 2]])

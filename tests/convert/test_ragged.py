@@ -381,7 +381,7 @@ class TestFiles:
             interop.loads(data)
 
     @pytest.mark.parametrize(
-        "format", ["libtorch", "ot", pytest.param("protobuf", marks=pytest.mark.needs("google.protobuf"))]
+        "format", ["libtorch", "ot", pytest.param("protobuf", marks=pytest.mark.needs("google"))]
     )
     def test_other_formats_refuse_it(self, format):
         with pytest.raises(InteropError, match="ragged"):
