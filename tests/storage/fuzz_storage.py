@@ -90,12 +90,13 @@ def seed_files():
         "torch_stream.pt",
         "paddle.pdparams",
         "version2.safetensors",
-        "version2_ragged.safetensors",
     ]
     if installed("zstandard"):
         files["zstd"] = interop.dumps(tree, compress="zstd")
     if installed("h5py") and installed("ml_dtypes"):
         files["hdf5"] = hdf5_file(arrays)
+    if installed("ml_dtypes"):
+        samples.append("version2_ragged.safetensors")
     if installed("msgpack"):
         samples.append("flax.msgpack")
     if installed("google"):
