@@ -84,14 +84,15 @@ class Adapter(ShardAdapter, SparseAdapter, RaggedAdapter, DeviceAdapter, Checkpo
         if found.sharding:
             return self._export_sharded(x, found.sharding)
         x = eager(x)
-        if found.device.startswith("cpu"):
-            view = np.asarray(x.__array__())
+        if found.device.startswith("cpu") and (found.shape or found.dtype not in _SMALL):
             # A scalar's view is a copy.
-            buffer = Buffer.from_numpy(view, True) if view.ndim or found.dtype in _SMALL else _from_dlpack(x)
+            buffer = Buffer.from_numpy(np.asarray(x.__array__()), True) if found.shape else _from_dlpack(x)
         elif found.device.startswith("cuda") and found.dtype not in _SMALL:
             buffer = _from_dlpack(x)  # which waits for the device (TFE_TensorHandleDevicePointer in c_api.cc)
         else:
-            return Deferred(f"TensorFlow cannot share it from {found.device}", found, x.numpy)
+            return Deferred(
+                f"TensorFlow cannot share it from {found.device}", found, lambda: np.asarray(x.numpy())
+            )
         return buffer.view(device=found.device)
 
     def import_dense(self, buffer: Buffer) -> Tensor:

@@ -43,6 +43,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 def pytest_configure(config: pytest.Config) -> None:
+    # An older Hypothesis looks for what refers to its generator, and cannot see the objects that we freeze.
+    config.addinivalue_line("filterwarnings", "ignore:It looks like `register_random` was passed")
     for mark in _MARKS:
         config.addinivalue_line("markers", mark)
     has_options = any(map(config.getoption, ("--backend", "--device", "--report")))

@@ -270,7 +270,7 @@ class TestTorch:
             )
 
     @pytest.mark.parametrize("kind", ["jagged", "strided"])
-    def test_tracked_values_are_read_only_to_others(self, kind):
+    def test_tracked_values_are_read_only_to_others(self, kind, torch_shares):
         x, torch = self.nested(kind, requires_grad=True)
         assert not to(x, "numpy").values.flags.writeable
         with torch.no_grad():

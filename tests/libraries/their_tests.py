@@ -9,8 +9,10 @@ from pathlib import Path
 
 def run_their_tests(folder, *options):
     """Returns the report. A plug-in beside this file can be named with `-p`."""
+    # An environment may lie inside our checkout, whose conftest.py is not for them.
+    apart = "-c", os.devnull, "--rootdir", folder, "--confcutdir", sys.prefix
     return subprocess.run(
-        [sys.executable, "-m", "pytest", "-c", os.devnull, "--rootdir", folder, "-q", "-rfE", *options],
+        [sys.executable, "-m", "pytest", *apart, "-q", "-rfE", *options],
         cwd=folder,
         env=os.environ | {"PYTHONPATH": str(Path(__file__).parent)},
         capture_output=True,

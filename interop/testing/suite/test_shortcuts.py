@@ -29,7 +29,8 @@ def observe(convert: Callable[[], Any], x: Any, values: Array, source: Kit, targ
 
 
 def described(buffer: Any) -> Any:
-    assert isinstance(buffer, Buffer)
+    if not isinstance(buffer, Buffer):
+        return buffer.reason, buffer.spec
     address = buffer.address if buffer.nbytes and buffer.shape else None
     return address, buffer.dtype, buffer.shape, buffer.strides, buffer.device, buffer.readonly
 
