@@ -173,7 +173,7 @@ def oldest(session: nox.Session) -> None:
 
 @slow(python="3.13", venv_backend="uv|virtualenv")
 def newest(session: nox.Session) -> None:
-    """Whatever is newest today."""
+    """Whatever is newest today, but for Flax, whose releases trail JAX's and may not import with it."""
     session.install(
         "-q",
         built("sdist"),
@@ -185,7 +185,6 @@ def newest(session: nox.Session) -> None:
         "array-api-strict",
         "pyarrow",
         "optax",
-        "flax",
     )
     run_tests(session, "--backend=numpy,torch,tensorflow,paddle,jax,sparse,mlx")
 

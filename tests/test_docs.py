@@ -80,11 +80,13 @@ def run_page(page):
             assert_shown(shown or "...", output.getvalue())
 
 
-@pytest.mark.needs(*FRAMEWORKS, "safetensors", "array_api_strict", "pyarrow", "optax", "flax")
-def test_code_blocks():
+@pytest.mark.needs(*FRAMEWORKS, "safetensors", "array_api_strict", "pyarrow", "optax")
+@pytest.mark.parametrize("uses_flax", [False, pytest.param(True, marks=pytest.mark.needs("flax"))])
+def test_code_blocks(uses_flax):
+    pages = [page for page in PAGES if ("from flax import" in page.read_text("utf-8")) == uses_flax]
     """The pages register backends, so they share one process of their own."""
     main = "import runpy, sys; runpy.run_path(sys.argv.pop(1), run_name='__main__')"
-    assert run_forked(main, __file__, *map(str, PAGES)).split("\n")[-2] == f"{len(PAGES)} pages ran."
+    assert run_forked(main, __file__, *map(str, pages)).split("\n")[-2] == f"{len(pages)} pages ran."
 
 
 @pytest.mark.parametrize(

@@ -94,7 +94,8 @@ def should_share(x: Any, layout: Array, source: Kit, target: Kit, copy: bool | N
     moves = result_device(target, device).partition(":")[0] != device.partition(":")[0]
     if copy or moves or dtype in capabilities.copied_dtypes or not layout.dtype.isnative:
         return False
-    if (device.startswith("cuda") or not layout.ndim) and dtype in source.capabilities.copied_dtypes:
+    is_float8_scalar = not layout.ndim and dtype.startswith("float8")
+    if (device.startswith("cuda") or is_float8_scalar) and dtype in source.capabilities.copied_dtypes:
         return False
     if not device.startswith("cpu") and capabilities.reuses_device_imports and copy is None:
         return False
