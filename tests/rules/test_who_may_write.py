@@ -102,17 +102,10 @@ def test_no_part_of_a_sparse_result_follows_its_source(kit, layout):
         assert_same(kit.densify(result), VALUES + 1)
 
 
-def peak_bytes(call):
-    tracemalloc.start()
-    try:
-        call()
-        return tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
-
-
 @immutable
-def test_what_we_made_is_handed_over_with_no_second_copy(kit, tmp_path):
+def test_what_we_made_is_handed_over_with_no_second_copy(kit, tmp_path, monkeypatch):
+    # Without the GIL, a new thread allocates some bytes for each function that the process has loaded.
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
     whole = np.ones((64, 1 << 14), np.float32)
     rows, data = list(whole), interop.dumps(whole)
     interop.save(tmp_path / "x", whole)
@@ -128,8 +121,13 @@ def test_what_we_made_is_handed_over_with_no_second_copy(kit, tmp_path):
         "loads": lambda: interop.loads(data, to=kit.name),
     }
     for name, call in calls.items():
-        # A second copy would show in every call, where one of the interpreter's own tables grows only once.
-        assert whole.nbytes <= min(peak_bytes(call) for _ in range(3)) < 1.2 * whole.nbytes, name
+        call()
+        tracemalloc.start()
+        try:
+            call()
+            assert whole.nbytes <= tracemalloc.get_traced_memory()[1] < 1.2 * whole.nbytes, name
+        finally:
+            tracemalloc.stop()
 
 
 @pytest.mark.needs("torch", "tensorflow")
