@@ -14,7 +14,7 @@ _PARTS = "values", "offsets"
 class Ragged:
     """Holds rows of different lengths, laid end to end. Row `i` is `values[offsets[i] : offsets[i + 1]]`.
 
-    It is what NumPy, JAX and Paddle get for ragged data, and every function takes it as one tensor. JAX takes
+    It is what NumPy, JAX and Paddle get for ragged data, and interop treats it as one tensor. JAX takes
     it as a pytree. The offsets are checked when it is converted.
 
     Attributes:

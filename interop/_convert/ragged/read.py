@@ -13,7 +13,6 @@ from interop._base.spec import Spec
 from interop._convert.exported import host_array
 from interop._convert.neutral import part_of_ragged
 from interop._core import LoadedBackend
-from interop._protocol.forms import ragged_spec
 
 
 @dataclass
@@ -30,11 +29,6 @@ class CheckedRagged:
     @cached_property
     def lengths(self) -> Array | None:
         return None if self.offsets is None else self.offsets[1:] - self.offsets[:-1]
-
-    @property
-    def spec(self) -> Spec:
-        rows = -1 if self.offsets is None else len(self.offsets) - 1
-        return ragged_spec(self.values_spec, rows)
 
 
 def _bad_offsets(problem: str) -> InteropValueError:
