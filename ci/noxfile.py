@@ -260,6 +260,19 @@ def checkpoints(session: nox.Session) -> None:
 
 
 @slow
+def s3(session: nox.Session) -> None:
+    """S3, as moto serves it on this machine."""
+    packages = ("moto[server]", "s3fs", "tensorstore", "msgpack", "ml_dtypes")
+    run_lane_file(session, "tests/storage/lane_s3.py", *packages)
+
+
+@slow
+def large_files(session: nox.Session) -> None:
+    """Files of over 4 GiB, read by their owners. It needs 10 GiB of memory and 5 of disk."""
+    run_lane_file(session, "tests/storage/lane_large_files.py", "torch", "paddlepaddle", *EXTRAS)
+
+
+@slow
 def shards(session: nox.Session) -> None:
     """Sharded tensors on two and four real processes."""
     run_lane_file(session, "tests/shards/lane_processes.py", "torch", "jax", "paddlepaddle", *EXTRAS)

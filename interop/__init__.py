@@ -27,6 +27,7 @@ __all__ = [
     "load",
     "loads",
     "pack",
+    "read_metadata",
     "register",
     "register_container",
     "save",
@@ -52,7 +53,7 @@ _LAZY = {
     "wrap": "interop._gradients.wrapper",
     **dict.fromkeys(("transfer", "compare"), "interop._models.api"),
     "Comparison": "interop._models.comparison",
-    **dict.fromkeys(("save", "load", "dumps", "loads"), "interop._storage.api"),
+    **dict.fromkeys(("save", "load", "dumps", "loads", "read_metadata"), "interop._storage.api"),
     **dict.fromkeys(("pack", "unpack"), "interop._storage.packing"),
 }
 load_planner_by(lambda: importlib.import_module("interop._convert"))
@@ -68,7 +69,7 @@ if TYPE_CHECKING:
     from interop._gradients.wrapper import wrap
     from interop._models.api import compare, transfer
     from interop._models.comparison import Comparison
-    from interop._storage.api import dumps, load, loads, save
+    from interop._storage.api import dumps, load, loads, read_metadata, save
     from interop._storage.packing import pack, unpack
     from interop._trees.containers import register_container
 else:

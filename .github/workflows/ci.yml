@@ -84,6 +84,8 @@ jobs:
           - ports
           - sweep
           - checkpoints
+          - s3
+          - large_files
           - shards
           - workflows
           - macos

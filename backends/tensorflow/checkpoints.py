@@ -28,11 +28,22 @@ class CheckpointReaders:
 
         return str(text_format.Parse(state_file, CheckpointState()).model_checkpoint_path)
 
-    def count_constants(self, saved_model: bytes) -> int:
-        """Counts the tensors that the graph in a `saved_model.pb` holds itself."""
+    def object_graph(self, stored: bytes) -> list[list[tuple[str, int]]]:
+        """Gives the name and the number of each saved object's children."""
+        from tensorflow.core.protobuf.trackable_object_graph_pb2 import TrackableObjectGraph
+
+        nodes = TrackableObjectGraph.FromString(stored).nodes
+        return [[(child.local_name, child.node_id) for child in node.children] for node in nodes]
+
+    def count_constants(self, saved_model: bytes, *, is_text: bool) -> int:
+        """Counts the tensors that the graph in a `saved_model.pb` or `.pbtxt` holds itself."""
+        from google.protobuf import text_format
         from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
-        graphs = [meta.graph_def for meta in SavedModel.FromString(saved_model).meta_graphs]
+        model = (
+            text_format.Parse(saved_model, SavedModel()) if is_text else SavedModel.FromString(saved_model)
+        )
+        graphs = [meta.graph_def for meta in model.meta_graphs]
         bodies = [
             *(graph.node for graph in graphs),
             *(function.node_def for graph in graphs for function in graph.library.function),

@@ -6,7 +6,8 @@ import sys
 from collections.abc import Sequence
 
 from interop import InteropError, __version__
-from interop._cli import check, doctor, files
+from interop._cli import check, convert, diff, doctor, inspect
+from interop._cli.output import report
 
 
 def _is_closed_pipe(error: Exception) -> bool:
@@ -18,8 +19,9 @@ def _is_closed_pipe(error: Exception) -> bool:
 def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="interop", description="Move tensors between frameworks.")
     parser.add_argument("--version", action="version", version=f"interop {__version__}")
+    parser.set_defaults(failure=1, verdict=0)
     commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
-    for module in (doctor, check, files):
+    for module in (doctor, check, inspect, convert, diff):
         module.add_commands(commands)
     arguments = parser.parse_args(argv)
     try:
@@ -27,8 +29,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (InteropError, OSError) as error:
         if _is_closed_pipe(error):  # the reader, such as `head`, has what it wanted
             sys.stdout = None
-            return 0
-        print(f"interop: {error}", file=sys.stderr)
-        return 1
+            return int(arguments.verdict)
+        report(str(error), "interop")
+        return int(arguments.failure)
     except KeyboardInterrupt:
         return 130

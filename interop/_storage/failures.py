@@ -45,6 +45,7 @@ _OS_ERRORS: dict[type[OSError], type[InteropOSError]] = {
     IsADirectoryError: InteropIsADirectoryError,
 }
 
+OWN_FORMAT = 'To store it in interop\'s own format, name the file .safetensors or pass format="safetensors".'
 _LISTED = 50
 _brief = reprlib.Repr()
 _brief.maxstring, _brief.maxlevel = 200, 2

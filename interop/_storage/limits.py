@@ -74,14 +74,15 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return found
 
 
-def read_json(text: bytes, what: str) -> Any:
+def read_json(text: bytes, what: str, *, repeats: bool = False) -> Any:
+    """With `repeats`, the last of two equal keys counts, as in a file that people edit."""
     # The parser recurses on the C stack, which a raised recursion limit leaves unguarded.
     if sys.getrecursionlimit() > _SAFE_RECURSION:
         steps = _JSON_STRING.sub(b"", text).translate(_BRACKETS_AS_STEPS, _ALL_BUT_BRACKETS)
         if np.frombuffer(steps, np.int8).cumsum(dtype=np.int32).max(initial=0) > _SAFE_RECURSION:
             raise depth_error()
     try:
-        return json.loads(text.decode("utf-8-sig"), object_pairs_hook=_without_repeats)
+        return json.loads(text.decode("utf-8-sig"), object_pairs_hook=None if repeats else _without_repeats)
     except RecursionError:
         raise depth_error() from None
     except (json.JSONDecodeError, UnicodeDecodeError) as error:

@@ -12,6 +12,7 @@ import importlib.util
 import pickle
 import random
 import re
+import shutil
 import struct
 import sys
 import tempfile
@@ -28,6 +29,7 @@ import interop
 MEMORY_CAP = 3 << 30
 HANG_SECONDS = 60
 NUMBERS = [0, 1, -1, 2, 63, 65, 255, 2**16, 2**31 - 1, 2**31, 2**32, 2**40, 2**62, 2**63 - 1, 2**63, 2**64]
+WRITTEN = ("torch", "npz", "paddle")
 JSON_VALUES = [b"null", b"true", b"[]", b"{}", b"1.5", b"[[0]]", b"[0,0]", b"[1,1,1]"]
 
 
@@ -63,6 +65,8 @@ def hdf5_file(arrays):
             root["text"] = "a"
             root.create_dataset("half", data=np.zeros(2, "V2")).attrs["dtype"] = "bfloat16"
             root.create_dataset("chunked", data=arrays["a"], chunks=(1, 2), compression="gzip")
+            root.create_group("layers").update(b=arrays["a"], a=arrays["a"])
+            root.attrs["layer_names"] = ["layers", "layer"]
             root["tied"], root["link"], root.attrs["name"] = root["layer/a"], h5py.SoftLink("/layer"), "model"
 
     return written_by(write)
@@ -72,6 +76,8 @@ def seed_files():
     """A valid file of each kind that can be read with the packages at hand."""
     arrays = {"a": np.arange(6.0).reshape(2, 3), "b": np.ones((2, 2), ">i2", order="F"), "c": np.array(1j)}
     tree = {**arrays, "tied": arrays["a"], "plain": plain_values()}
+    state = collections.OrderedDict(arrays, tied=arrays["a"])
+    state._metadata = {"": {"version": 1}}
     files = {
         "own": interop.dumps(tree),
         "flat": interop.dumps(arrays),
@@ -81,6 +87,8 @@ def seed_files():
         "deflated npz": written_by(np.savez_compressed, **arrays),
         **{f"pickle {protocol}": pickle.dumps(tree, protocol) for protocol in (2, 4, 5)},
         **{f"objects {protocol}": pickle.dumps(objects(arrays["a"]), protocol) for protocol in (1, 4)},
+        "npy in a row": b"".join(written_by(np.save, array) for array in arrays.values()),
+        **{f"written {name}": interop.dumps(state, format=name, metadata={"a": "b"}) for name in WRITTEN},
         "object npz": written_by(np.savez, meta=arrays),
     }
     samples = [
@@ -115,6 +123,15 @@ def seed_files():
         files["pickled sparse"] = pickle.dumps([matrix, matrix.tocoo()], 4)
         samples += ["libtorch/sparse_coo.pt", "torch_sparse.pt"]
     return files | {name: (SAMPLES / name).read_bytes() for name in samples}
+
+
+def seed_folders():
+    """Each sample folder with each of its files that we parse ourselves."""
+    files = [("paddle_json", "inference.json"), ("paddle_json", "inference.pdiparams")] * installed("google")
+    files += [("paddle_pdmodel", "inference.pdmodel")] * installed("google")
+    if all(map(installed, ("tensorstore", "msgpack", "ml_dtypes"))):
+        files += [("orbax_aggregated", "checkpoint"), ("orbax_aggregated", "_METADATA")]
+    return files
 
 
 def mutate_bytes(data, rng):
@@ -178,7 +195,8 @@ def run_case(path, target, mmap, keys=None):
         if not isinstance(error, TypeError):  # arrays of strings are read but not written
             raise
     else:
-        assert interop.dumps(interop.loads(stored)) == stored
+        # A repeated view that nobody can write is stored once, and rightly comes back as two tensors.
+        assert interop.dumps(interop.loads(stored)) == stored or rb"tied\":false" in stored
     return "loaded"
 
 
@@ -193,27 +211,29 @@ def main(argv=None):
     warnings.simplefilter("error")
     warnings.simplefilter("ignore", interop.PrecisionWarning)
     warnings.simplefilter("ignore", interop.UnconvertedWarning)
-    files, outcomes = (
-        [data for name, data in seed_files().items() if args.only in name],
-        collections.Counter(),
-    )
-    path = Path(tempfile.mkdtemp(prefix="interop-fuzz-")) / "case"
-    print(f"If a case fails, it is left in {path}", flush=True)
+    root, outcomes = Path(tempfile.mkdtemp(prefix="interop-fuzz-")), collections.Counter()
+    # What is loaded, the file in it that is damaged, and that file's sound bytes.
+    seeds = [(root / "case", root / "case", data) for name, data in seed_files().items() if args.only in name]
+    for number, (sample, name) in enumerate(seed_folders()):
+        if args.only in sample:
+            folder = shutil.copytree(SAMPLES / sample, root / f"folder{number}")
+            seeds.append((folder, folder / name, (folder / name).read_bytes()))
+    print(f"If a case fails, it is left in {root}", flush=True)
+    for path, file, data in seeds:
+        file.write_bytes(data)
+        assert run_case(path, "numpy", False) == "loaded"
     cap_memory(MEMORY_CAP)
     faulthandler.enable()
-    for data in files:
-        path.write_bytes(data)
-        assert run_case(path, "numpy", False) == "loaded"
     for number in range(args.cases):
         if number % 100 == 0:
             faulthandler.dump_traceback_later(HANG_SECONDS, exit=True)
         rng = random.Random(f"{args.seed}/{number}")
-        path.unlink()  # a tree from the last case may still map it
-        path.write_bytes(mutate(rng.choice(files), rng))
+        path, file, data = rng.choice(seeds)
+        file.unlink()  # a tree from the last case may still map it
+        file.write_bytes(mutate(data, rng))
         outcomes[run_case(path, args.to, rng.random() < 0.5, rng.choice([None, None, None, ["*"]]))] += 1
     faulthandler.cancel_dump_traceback_later()
-    path.unlink()
-    path.parent.rmdir()
+    shutil.rmtree(root)
     print(f"{args.cases} cases: {outcomes['loaded']} loaded, {outcomes['refused']} refused")
 
 

@@ -20,6 +20,7 @@ from flax.training.train_state import TrainState
 from storage_cases import warned
 
 import interop
+from interop._cli import main
 from interop.testing import assert_close
 
 # The libraries warn freely. What interop has to say still fails a test.
@@ -73,6 +74,17 @@ def test_lightning(tmp_path):
         tmp_path,
     )
     model.configure_optimizers().load_state_dict(loaded["optimizer_states"][0])
+    plain = [
+        "convert",
+        path,
+        str(tmp_path / "w.pt"),
+        "--keys",
+        "state_dict.*",
+        "--strip-prefix",
+        "state_dict.",
+    ]
+    assert main(plain) == 0
+    assert_equal(torch.load(tmp_path / "w.pt", weights_only=True), model.state_dict())
     assert_equal(
         interop.load(path, keys=["state_dict.encoder.*"], to="jax"), {"state_dict": loaded["state_dict"]}
     )
@@ -88,15 +100,38 @@ def test_keras(tmp_path, dtype):
     model.save(str(tmp_path / "folder"), zipped=False)
     model.save_weights(tmp_path / "m.weights.h5")
     model.save_weights(tmp_path / "shards.weights.json", max_shard_size=16.2 * 2**-20)
-    names = ["m.keras", "folder", "m.weights.h5", "shards.weights.json"]
-    if dtype == "float32":
-        model.save(tmp_path / "old.h5")
-        names.append("old.h5")
+    names = ["m.keras", "folder", "m.weights.h5", "shards.weights.json", "old.h5"]
+    model.save(tmp_path / "old.h5")
     for name in names:
         assert contents(jax.tree.leaves(interop.load(tmp_path / name))) == contents(model.get_weights()), name
     kernel = interop.load(tmp_path / "m.keras", to="torch")["layers"]["dense"]["vars"]["0"]
     assert_equal(kernel, model.get_weights()[0])
     warned("one shard", interop.load, tmp_path / "shards_00001.weights.h5")
+
+
+def in_order(tree):
+    return [leaf for child in tree.values() for leaf in in_order(child)] if isinstance(tree, dict) else [tree]
+
+
+@pytest.mark.parametrize("name", ["m.keras", "m.weights.h5", "old.h5"])
+def test_keras_weights_come_in_the_models_order(tmp_path, name):
+    import keras
+
+    layers = [keras.layers.BatchNormalization() if i % 5 == 2 else keras.layers.Dense(2) for i in range(15)]
+    model = keras.Sequential([keras.Input((3,)), *layers])
+    (model.save_weights if "weights" in name else model.save)(tmp_path / name)
+    assert_equal(in_order(interop.load(tmp_path / name)), model.get_weights())
+
+
+def test_a_keras_model_keeps_the_variables_that_its_optimiser_names_first(tmp_path):
+    import keras
+    import tensorflow as tf
+
+    model, adam = keras.Sequential([keras.Input((3,)), keras.layers.Dense(2)]), keras.optimizers.Adam()
+    adam.build(model.trainable_variables)
+    prefix = tf.train.Checkpoint(model=model, optimizer=adam).write(str(tmp_path / "x"))
+    found = contents(jax.tree.leaves(interop.load(prefix, to="numpy")["model"]))
+    assert set(found) == set(contents(model.get_weights()))
 
 
 def test_a_keras_model_exported_to_a_saved_model(tmp_path):
@@ -133,6 +168,14 @@ def save_with_a_manager(path, state):
         manager.save(10, args=ocp.args.StandardSave(state))
 
 
+def save_with_metrics(path, state):
+    import orbax.checkpoint as ocp
+
+    options = ocp.CheckpointManagerOptions(best_fn=lambda metrics: metrics["loss"], step_prefix="my-run")
+    with ocp.CheckpointManager(path, options=options) as manager:
+        manager.save(1, args=ocp.args.StandardSave(state), metrics={"loss": 1.0})
+
+
 def save_with_orbax_v1(path, state):
     from orbax.checkpoint import v1
 
@@ -150,6 +193,7 @@ SAVERS = {
     "zarr": lambda path, state: save_with_orbax(path, state, use_ocdbt=False),
     "zarr3": lambda path, state: save_with_orbax(path, state, use_zarr3=True),
     "manager": save_with_a_manager,
+    "metrics": save_with_metrics,
     "v1": save_with_orbax_v1,
 }
 
@@ -184,6 +228,27 @@ def test_orbax_items_dtypes_and_sharded_arrays(tmp_path):
     assert_equal(interop.load(tmp_path / "1"), {"notes": {"a": 1}, "state": tree})
     assert interop.load(tmp_path / "1" / "state", like=tree)["a.b"].sharding == rows
     assert_equal(interop.load(tmp_path, keys=["state.half"]), {"state": {"half": tree["half"]}})
+
+
+def test_orbax_keys_lone_arrays_and_odd_names(tmp_path):
+    import orbax.checkpoint as ocp
+
+    key, names, numpy_state = jax.random.key(3), {"a/b": "text", "c~0": {"d/e": X}}, np.random.get_state()
+    items = {"key": ocp.args.JaxRandomKeySave(key), "names": ocp.args.PyTreeSave(names)}
+    items |= {"array": ocp.args.ArraySave(X), "numpy": ocp.args.NumpyRandomKeySave(numpy_state)}
+    with ocp.CheckpointManager(tmp_path) as manager:
+        manager.save(1, args=ocp.args.Composite(**items))
+    expected = {"array": X, "key": jax.random.key_data(key), "names": names, "numpy": numpy_state}
+    assert_equal(interop.load(tmp_path), expected)
+    assert interop.load(tmp_path, keys="key", like={"key": jax.random.key(0)})["key"] == key
+
+
+def test_equinoxs_own_file(tmp_path):
+    import equinox as eqx
+
+    model = eqx.nn.MLP(3, 2, 4, 1, dtype=jnp.bfloat16, key=jax.random.key(0))
+    eqx.tree_serialise_leaves(tmp_path / "m.eqx", model)
+    assert_equal(interop.load(tmp_path / "m.eqx"), jax.tree.leaves(eqx.filter(model, eqx.is_array)))
 
 
 def test_flax_splits_large_arrays(monkeypatch):
@@ -248,6 +313,9 @@ dcp.save({"model": state, "step": 3}, checkpoint_id=f"{folder}/plain")
 form = dcp.filesystem.SerializationFormat.SAFETENSORS
 writer = dcp.FileSystemWriter(f"{folder}/safe", serialization_format=form)
 dcp.save({"model": state, "step": 3}, storage_writer=writer)
+dcp.save({"model": state, "step": 3}, checkpoint_id=f"{folder}/alone", use_collectives=False)
+dcp.save({"model": state, "seed": rank}, checkpoint_id=f"{folder}/unequal", use_collectives=False)
+dcp.save(state, storage_writer=dcp.HuggingFaceStorageWriter(f"{folder}/pieces", save_distributed=True))
 dist.destroy_process_group()
 """
 
@@ -261,5 +329,11 @@ def test_a_distributed_checkpoint_from_two_processes(tmp_path):
         for rank in ranks:
             rank.kill()
     whole = torch.arange(15.0).reshape(3, 5).bfloat16()
-    for name in ("plain", "safe"):
+    for name in ("plain", "safe", "alone"):
         assert_equal(interop.load(tmp_path / name), {"model": {"axis 0": whole, "axis 1": whole}, "step": 3})
+    assert warned(r"different values of \['seed'\]", interop.load, tmp_path / "unequal")["seed"] == 0
+    pieces = list((tmp_path / "pieces").glob("*.safetensors"))
+    assert len(pieces) == 2
+    for path in (tmp_path / "pieces", *pieces):
+        with pytest.raises(ValueError, match="It is one rank's piece"):
+            interop.load(path)

@@ -6,7 +6,7 @@ Needs huggingface_hub and safetensors, and downloads 90 MB.
 import numpy as np
 import pytest
 import safetensors.numpy
-from huggingface_hub import hf_hub_download
+from huggingface_hub import hf_hub_download, snapshot_download
 from storage_cases import is_mapped
 
 import interop
@@ -43,3 +43,9 @@ def test_once_converted_every_weight_is_shared_from_the_file(kit, weights, tmp_p
     loaded = interop.load(path, to=kit.name, mmap=True)
     assert_same_weights(kit, loaded, weights)
     assert all(is_mapped(kit.address(x), path) for x in loaded.values() if interop.spec(x).dtype == "float32")
+
+
+def test_the_hubs_cache_loads(kit, weights, tmp_path):
+    name = "sentence-transformers/all-MiniLM-L6-v2"
+    folder = snapshot_download(name, allow_patterns=["model.safetensors", "config.json"], cache_dir=tmp_path)
+    assert_same_weights(kit, interop.load(folder, to=kit.name), weights)

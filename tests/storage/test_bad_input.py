@@ -139,8 +139,8 @@ def test_damaged_archives_are_refused():
 
 def test_every_truncation_is_noticed():
     for name, data in seed_files().items():
-        if name.endswith("protobuf-array.bin"):
-            continue  # nothing marks its end, so a cut between two documents leaves a valid array
+        if name.endswith(("protobuf-array.bin", "in a row")):
+            continue  # nothing marks its end, so a cut between two items leaves a valid file
         for length in {*range(0, len(data), 1 + len(data) // 60), len(data) - 1}:
             assert_refused(data[:length], ".")
 

@@ -1,18 +1,21 @@
-"""Keeps what a libtorch archive has no place for, such as attributes, in a member that libtorch ignores."""
+"""Keeps what another tool's format has no place for, such as metadata, where that tool does not look."""
 
 from collections import deque
 from typing import Any
 
 from interop._base.aliases import Tree
 from interop._base.errors import InteropTypeError
-from interop._storage.failures import corrupt, shown
+from interop._storage.failures import OWN_FORMAT, corrupt, shown
+from interop._storage.io.reading import Reading
 from interop._storage.native.description import describe_tree, read_description, read_tree, to_text
 from interop._storage.records.paths import Pairs, branches, dotted, nodes
 from interop._storage.records.rebuilding import Rebuilder
 from interop._storage.records.tagged import Tagged, dict_like, without_attributes
+from interop._storage.records.tensors import Record
 from interop._trees.attributes import Attribute, split
+from interop._trees.containers import PLAIN_TYPES
 
-MEMBER = "extra/interop.json"
+MEMBER = "extra/interop.json"  # in torch's and libtorch's archives
 
 
 def _untagged(node: Any) -> Any:
@@ -27,37 +30,54 @@ class _Untagging(Rebuilder):
 def _to_items(path: list[Any], node: Any) -> Pairs:
     """A step is an item's position and its key."""
     items = branches(_untagged(node)) or {}
-    return zip(enumerate(items), items.values(), strict=True) if items else None
+    if PLAIN_TYPES.issuperset(map(type, items.values())):
+        return None
+    return zip(enumerate(items), items.values(), strict=True)
 
 
-def set_tags_aside(tree: Tree, remedy: str) -> tuple[Tree, dict[str, bytes]]:
-    """The tree in plain containers, and the member that says what they were, if one is needed.
+def untagged(tree: Tree) -> Tree:
+    return _Untagging().rebuilt(tree)
 
-    That describes a list of pairs: the positions that lead to a container, and it with None for its items.
-    """
-    notes = []
+
+def tags_of(tree: Tree, *, of_dicts: bool = True) -> list[Any]:
+    """What plain containers lose, as pairs: the positions that lead to one, and it with None for items."""
+    tags = []
     for steps, node in nodes(tree, _to_items):
         if type(node) is Tagged and node.kind != "record":
             hollow = dict_like(node, {key: x if type(key) is Attribute else None for key, x in node.items()})
-        elif type(node) is dict and Attribute in map(type, node):
+        elif of_dicts and type(node) is dict and Attribute in map(type, node):
             hollow = {key: x for key, x in node.items() if type(key) is Attribute}
         else:
             continue
         if describe_tree(hollow)[1]:
             where = shown(dotted(tuple(key for _, key in steps))) if steps else "the tree"
-            raise InteropTypeError(f"This format cannot hold a tensor as an attribute of {where}.", remedy)
-        notes.append([[position for position, _ in steps], hollow])
-    return _Untagging().rebuilt(tree), {MEMBER: to_text(describe_tree(notes)[0]).encode()} if notes else {}
+            raise InteropTypeError(
+                f"This format cannot hold a tensor as an attribute of {where}.", OWN_FORMAT
+            )
+        tags.append([[position for position, _ in steps], hollow])
+    return tags
 
 
-def put_tags_back(tree: Tree, text: bytes) -> Tree:
+def to_annex(tags: list[Any], metadata: dict[str, str], ties: dict[str, str] | None = None) -> bytes:
+    """A description of the tags, with the other two as more keys. It is empty if there is nothing to say."""
+    more = {name: part for name, part in {"metadata": metadata, "ties": ties}.items() if part}
+    return to_text(describe_tree(tags)[0] | more).encode() if tags or more else b""
+
+
+def with_annex(tree: Tree, text: bytes, reading: Reading) -> Tree:
+    annex = read_description(text.decode())
+    reading.add_metadata(annex.get("metadata", {}))
+    for name, first in annex.get("ties", {}).items():
+        if not (isinstance(tree[name], Record) and isinstance(tree[first], Record)):
+            raise corrupt("interop's annex does not fit its tree")
+        tree[name] = tree[first]
     root: dict[Any, Any] = {}  # by position, with a container's own note under None
-    for place, hollow in read_tree(read_description(text.decode()), {}):
+    for place, hollow in read_tree(annex, {}):
         notes = root
         for position in place:
             notes = notes.setdefault(position, {})
         notes[None] = hollow
-    return _with_tags(tree, root)
+    return _with_tags(tree, root) if root else tree
 
 
 def _with_tags(node: Any, notes: dict[Any, Any]) -> Any:
@@ -71,4 +91,4 @@ def _with_tags(node: Any, notes: dict[Any, Any]) -> Any:
             return made | hollow
         if type(node) in (list, tuple) and not hollow:
             return type(node)(made.values())
-    raise corrupt(f"its member {MEMBER} does not fit its tree")
+    raise corrupt("interop's annex does not fit its tree")

@@ -11,6 +11,7 @@ from interop._storage.failures import corrupt, imported
 from interop._storage.formats.detect import CODECS, kind_of, starts_as_safetensors
 from interop._storage.io.contents import Contents
 from interop._storage.io.random_access import MemorySource, Reader, Section, Source, new_bytes
+from interop._storage.io.reading import Reading
 from interop._storage.limits import STRUCTURE_ALLOWANCE, least_input, require_proportion
 from interop._storage.native import safetensors
 from interop._storage.records.tensors import CHUNK_BYTES, Write
@@ -104,7 +105,7 @@ def _chunks(source: Source, codec: str) -> Iterator[bytes]:
     return _inflate(source) if codec == "zlib" else _unzstd(source)
 
 
-def _expanded_size(source: Source, codec: str) -> int:
+def _expanded_size(source: Source, codec: str, wanted: str | None) -> int:
     """From a safetensors header, or else by counting. Neither keeps the data."""
     chunks, head = _chunks(source, codec), bytearray()
 
@@ -113,13 +114,13 @@ def _expanded_size(source: Source, codec: str) -> int:
             head.extend(chunk)
         return MemorySource(head[:count])
 
-    start = Contents(read_up_to(1 << 12))
+    start = Contents(read_up_to(1 << 12), Reading(format=wanted))
     # What is not read is refused by its start, but for a zip archive, whose directory is at its end.
     kind = None if start.is_zip else kind_of(start)
     if kind == "safetensors":
         length = safetensors.header_end(bytes(head[:8]))
         require_proportion(length, source.size, STRUCTURE_ALLOWANCE)
-        return safetensors.read_header(read_up_to(length))[2]
+        return safetensors.read_header(read_up_to(length)).size
     if kind in CODECS:
         raise InteropValueError("It is compressed twice.", "Undo one layer first.")
     size = len(head)
@@ -129,8 +130,8 @@ def _expanded_size(source: Source, codec: str) -> int:
     return size
 
 
-def _expand(source: Source, codec: str) -> Source:
-    size = _expanded_size(source, codec)
+def _expand(source: Source, codec: str, wanted: str | None) -> Source:
+    size = _expanded_size(source, codec, wanted)
     require_proportion(size, source.size)
     out, offset = new_bytes(size), 0
     for chunk in _chunks(source, codec):
@@ -147,5 +148,7 @@ def unwrapped(contents: Contents) -> tuple[Contents, str]:
     """The contents without any compression, and their kind."""
     if (kind := kind_of(contents)) not in CODECS:
         return contents, kind
-    inner = Contents(_expand(contents.source, kind), contents.reading)
+    inner = Contents(
+        _expand(contents.source, kind, contents.reading.format), contents.reading, contents.place
+    )
     return inner, kind_of(inner)

@@ -5,19 +5,21 @@ The first row that fits decides, so no test asks another. A name never overrules
 
 import contextlib
 import fnmatch
+import os
 import re
 from collections.abc import Callable
 from typing import NamedTuple
 
 from interop._base.errors import InteropValueError
 from interop._storage.failures import shown
-from interop._storage.formats import model_folder, orbax, tensorflow
+from interop._storage.formats import model_folder, msgpack, orbax, series, tensorflow
 from interop._storage.io.archives import Archive
 from interop._storage.io.contents import Contents
 from interop._storage.io.places import Place
 
 CODECS = ("zlib", "zstd")
 DISTRIBUTED_INDEX, KERAS_WEIGHTS, HDF5 = ".metadata", "model.weights.h5", b"\x89HDF\r\n\x1a\n"
+RANK_INDEX = r"__(\d{1,9})\.metadata"
 _TORCH_MAGIC = 0x1950A86A20F9469CFC6C
 TORCH_STREAM = rb"L%dL|\x80[\2-\5].{0,12}%b" % (_TORCH_MAGIC, re.escape(_TORCH_MAGIC.to_bytes(10, "little")))
 
@@ -50,6 +52,36 @@ class Unread(NamedTuple):
     def error(self) -> InteropValueError:
         problem = f"It is {self.what}. The formats that interop reads are {_FORMATS_READ}."
         return InteropValueError(problem, self.advice)
+
+
+PADDLE_PIECE = Unread(
+    "a Paddle distributed checkpoint, or one piece of it",
+    "Read the folder with paddle.distributed.load_merged_state_dict, and pass the result to interop.save.",
+)
+_ONNX = Unread(
+    "an ONNX model", "Pass onnx.numpy_helper.to_array of its graph's initializers to interop.save."
+)
+_MATLAB = Unread(
+    "a MATLAB file",
+    "Read it with scipy.io.loadmat, or version 7.3 with h5py, and pass the arrays to interop.save.",
+)
+_META_GRAPH = Unread(
+    "a TensorFlow checkpoint's graph (.meta), which holds no variables' values",
+    "Pass its path without .meta.",
+)
+_GRAPH = Unread(
+    "a TensorFlow graph, whose weights are constants in it",
+    "Parse it as a tf.compat.v1.GraphDef, and pass tf.make_ndarray of its constants to interop.save.",
+)
+_PADDLE_PROGRAM = Unread("a Paddle program, which holds no weights", "Pass the .pdiparams file beside it.")
+
+
+def hdf5_start(contents: Contents) -> int | None:
+    """A block of the user's own may come first, whose size is a power of two from 512."""
+    if contents.head.startswith(HDF5):
+        return 0
+    starts = (1 << power for power in range(9, contents.source.size.bit_length()))
+    return next((start for start in starts if contents.source.peek(start, len(HDF5)) == HDF5), None)
 
 
 def starts_as_safetensors(head: bytes) -> bool:
@@ -99,9 +131,11 @@ _SIGNATURES: _Rows = (
     (_zip_with(r"[^/]+/\.data/extern_modules"), Unread("a torch.package archive")),
     (TORCH_STREAM, "torch stream"),
     (rb"(?=%b|%b).{0,27}torch\.distributed\.checkpoint\.metadata" % (_PICKLE, _OLD_PICKLE), "distributed"),
+    (rb"(?=%b).{0,27}paddle\.distributed\.[\w.]*metadata" % _PICKLE, PADDLE_PIECE),
     (_PICKLE, "pickle"),
     (rb"\x93NUMPY", "npy"),
-    (HDF5, "hdf5"),
+    (rb"MATLAB \d", _MATLAB),  # version 7.3 is HDF5 after this
+    (lambda contents: not contents.is_zip and hdf5_start(contents) is not None, "hdf5"),
     (
         _SPACE + rb"version https://(?:git-lfs|hawser)",
         Unread("a Git LFS pointer, not the file that it stands for", "Run `git lfs pull` in its repository."),
@@ -111,9 +145,14 @@ _SIGNATURES: _Rows = (
         Unread("an HTML page", _DOWNLOAD),
     ),
     (_SPACE + rb"<\?xml|<Error>", Unread("an XML document", _DOWNLOAD)),
-    (rb"GGUF", Unread("a GGUF file")),
+    (
+        rb"GGUF",
+        Unread(
+            "a GGUF file",
+            "Read its tensors with gguf.GGUFReader and gguf.dequantize, and pass them to interop.save.",
+        ),
+    ),
     (rb"lmgg|tjgg|fmgg", Unread("a GGML file")),
-    (rb"MATLAB \d", Unread("a MATLAB file")),
     (rb"PAR1", Unread("a Parquet file")),
     (rb"ARROW1", Unread("an Arrow file")),
     (rb"SQLite format 3", Unread("an SQLite database")),
@@ -129,18 +168,40 @@ _SIGNATURES: _Rows = (
 )
 _HEURISTICS: _Rows = (
     (_OLD_PICKLE, "pickle"),
+    (
+        rb"[\0\x0a\x14\x1e\x28\x32]\0\0\0(?:...\0){2}[\0\1]\0\0\0[\2-\x40]\0\0\0[A-Za-z]\w*\0",
+        _MATLAB,
+    ),  # version 4
+    (
+        lambda contents: (
+            contents.head.startswith(b"{") and b"\n\x93NUMPY" in contents.source.peek(0, 1 << 16)
+        ),
+        Unread(
+            "a line of JSON and then arrays, as Equinox's users save a model",
+            "Open it in binary mode, call readline, and pass the file to interop.load.",
+        ),
+    ),
     # A protobuf message can start with a new line and a brace, but it does not go on as text.
     (rb"(?=%b)%b\{" % (_TEXT, _SPACE), "json"),
     (_TEXT, "text"),
+    (rb"\0{16}[\2-\xff][\0-\3]\0\0\x08", "paddle tensors"),
+    # These graphs start as DocArray's messages do, and go on with a block or with an operation's name.
+    (rb"\x0a%b\x08\0\x10\xff{9}\x01" % _LENGTH, _PADDLE_PROGRAM),
+    (
+        rb"\x0a%b(?:\x0a.[ -~]{1,60}?)?\x12%b\x0a%b\x0a.[A-Z_]\w{2,60}[\x12\x1a\x22]" % ((_LENGTH,) * 3),
+        _META_GRAPH,
+    ),
+    (
+        rb"\x0a%b\x0a.[ -~]+\x12.(?:Placeholder|Const|VarHandleOp|VariableV2|NoOp)[\x1a\x22\x2a]" % _LENGTH,
+        _GRAPH,
+    ),
     (rb"\x01\0\0\0\0.{4}", "document stream"),  # the version, and a count of 8 bytes
     (_is_document_array, "document array"),
     (_DOCUMENT, "document"),
     # A dense or sparse field, its length, and the first field inside it; or cls_name before that.
     (rb"[\x0a\x12]%b[\x0a\x12\x1a]|\x1a[\x04-\x0a][a-z]{4}" % _LENGTH, "protobuf"),
     (_SPACE + rb"\{", "json"),
-    # A map whose first key is text, or a lone array.
-    (rb"(?:[\x81-\x8f]|\xde..|\xdf\0...)(?:[\xa1-\xbf]|\xd9.)[^\0-\x1f]", "msgpack"),
-    (rb"(?:\xc7.|\xc8..|\xc9....|\xd8)\x01\x93", "msgpack"),
+    (msgpack.START, "msgpack"),
     # These marks lie past the start, where another format's data could spell them.
     (
         lambda contents: contents.source.peek(max(contents.source.size - 8, 0), 8) == _TABLE_FOOTER,
@@ -153,23 +214,41 @@ _HEURISTICS: _Rows = (
     (rb"....TFL3", Unread("a TensorFlow Lite model")),
     (rb".{257}ustar", Unread("a tar archive", _UNPACK)),
     (rb"\x08\x01\x12[\x80-\xff]", Unread("a TensorFlow SavedModel's graph", "Pass the SavedModel's folder.")),
-    (rb"\x08[\x03-\x1f][\x12\x1a\x22\x28\x32\x3a\x42]", Unread("an ONNX model")),
+    (rb"\x08[\x03-\x1f][\x12\x1a\x22\x28\x32\x3a\x42]", _ONNX),
     (rb'.{8}\{"', "safetensors"),  # with an absurd length, which its reader reports
 )
+_UNSIGNED = ("msgpack", "protobuf")  # with no signature, these are tried when the caller names them
+_BY_SUFFIX = {
+    ".onnx": _ONNX,
+    ".mat": _MATLAB,
+    ".meta": _META_GRAPH,
+    ".pdmodel": _PADDLE_PROGRAM,
+    ".tfrecord": Unread("a TFRecord file", "Read it with tf.data.TFRecordDataset."),
+    ".pte": Unread("an ExecuTorch program", "Save the model that it was exported from."),
+    ".mlmodel": Unread("a Core ML model"),
+    ".engine": Unread("a TensorRT engine", "Load the model that it was built from."),
+    ".caffemodel": Unread("a Caffe model"),
+}
 _PIECE_NAMES = {
-    r".*\.distcp": "a torch distributed checkpoint",
+    r"(?!\d+_\d+\.distcp).*\.distcp": "a torch distributed checkpoint",
     r".*\.data-\d{5}-of-\d{5}": "a TensorFlow checkpoint",
     r"_METADATA|_CHECKPOINT_METADATA|manifest\.ocdbt": "an Orbax checkpoint",
 }
 _SHARD_NAME = r".*\d-of-(?!0*1\D)\d+\.[\w.]+|.*_\d{5}\.weights\.h5"
-_FOLDERS: tuple[tuple[Callable[[Place], object], str], ...] = (
-    (lambda folder: folder.has(DISTRIBUTED_INDEX), "distributed"),
-    (lambda folder: folder.has(tensorflow.SAVED_MODEL), "saved model"),
+_FOLDERS: tuple[tuple[Callable[[Place], object], str | Unread], ...] = (
+    (lambda folder: folder.has(DISTRIBUTED_INDEX) or _has_name(folder, RANK_INDEX), "distributed"),
+    (lambda folder: any(map(folder.has, tensorflow.SAVED_MODELS)), "saved model"),
     (lambda folder: folder.has(KERAS_WEIGHTS), "keras"),
-    (model_folder.weights_in, "model"),
-    (orbax.latest_step, "orbax"),
-    (lambda folder: tensorflow.latest_prefix(folder) is not None, "tensorflow"),
+    (model_folder.has_one_model, "model"),
+    (lambda folder: _has_name(folder, r"\d+\.metadata"), PADDLE_PIECE),
+    (orbax.is_checkpoint, "orbax"),
+    (tensorflow.has_checkpoint, "tensorflow"),
+    (series.has_steps, "series"),
 )
+
+
+def _has_name(folder: Place, pattern: str) -> bool:
+    return any(re.fullmatch(pattern, name) for name in folder.names())
 
 
 def _passes(contents: Contents, test: _Test) -> object:
@@ -190,6 +269,10 @@ def kind_of(contents: Contents) -> str:
         raise Unread(f"a zip archive of {members}", "Unzip it, and load the file inside.").error()
     if found:
         raise Unread(f"text, which starts {head[:60].decode(errors='replace')!r}", _DOWNLOAD).error()
+    if contents.reading.format in _UNSIGNED:
+        return contents.reading.format
+    if named := _BY_SUFFIX.get(os.path.splitext(contents.name)[1].lower()):
+        raise named.error()
     if advice := advice_for_piece(contents.place):
         raise InteropValueError("It cannot be read by itself.", advice)
     what = f"corrupt, truncated or in an unknown format: it starts {head[:12]!r}"
@@ -199,6 +282,8 @@ def kind_of(contents: Contents) -> str:
 def kind_of_folder(folder: Place) -> str:
     for test, kind in _FOLDERS:
         if test(folder):
+            if isinstance(kind, Unread):
+                raise kind.error()
             return kind
     raise model_folder.refusal(folder)
 

@@ -2,6 +2,8 @@
 
 import functools
 import math
+import re
+import zlib
 from collections.abc import Callable
 from typing import Any
 
@@ -9,14 +11,13 @@ import numpy as np
 
 from interop._base.aliases import Tree
 from interop._base.dtypes import ALL_DTYPES
-from interop._base.errors import InteropValueError
 from interop._base.opaque import Opaque
 from interop._base.sharding import Box, extents, overlap, whole_box, within
 from interop._convert import assembled
 from interop._core import Buffer
 from interop._storage.failures import corrupt, shown
 from interop._storage.formats import compression, torch
-from interop._storage.formats.detect import DISTRIBUTED_INDEX
+from interop._storage.formats.detect import DISTRIBUTED_INDEX, RANK_INDEX
 from interop._storage.io.contents import Contents, Folder
 from interop._storage.io.places import Place
 from interop._storage.io.random_access import Section, Source
@@ -73,68 +74,114 @@ def _assembled(name: str, dtype: str, shape: Extents, chunks: list[Chunk]) -> De
     return DenseRecord(dtype, shape, lambda: fetch_box(whole_box(shape)), "torch", fetch_box)
 
 
+def _fingerprint(contents: Contents) -> Any:
+    """The same for equal values. An archive's directory has checksums, so its data need not be read."""
+    if contents.archive:
+        members = contents.archive.members
+        return sorted(info.CRC for name, info in members.items() if name.partition("/")[2].startswith("data"))
+    return zlib.crc32(contents.source.read(0, contents.source.size))
+
+
 class _Checkpoint:
-    def __init__(self, index: Place, source: Source, reading: Reading) -> None:
-        unpickler = Unpickler(source, TORCH_GLOBALS, reading.notes)
-        self.fields = unpickler.finish(unpickler.load()).state
-        self.reading, self.budget = reading, Budget()
-        self.file = functools.cache(lambda name: index.parent.inside(name, index).open(reading))
-        self.stored: dict[str, dict[Extents | None, dict[str, Any]]] = {}
-        for key, where in self.fields["storage_data"].items():
-            self.stored.setdefault(key.state["fqn"], {})[key.state.get("offset")] = where.state
+    """Without collectives, each rank writes an index of its own, and all that it holds."""
+
+    def __init__(self, indexes: list[Place], reading: Reading) -> None:
+        self.reading, self.budget, folder = reading, Budget(), indexes[0].parent
+        self.file = functools.cache(lambda name: folder.inside(name, indexes[0]).open(reading))
+        self.about: dict[str, list[Opaque]] = {}
+        self.paths: dict[str, Any] = {}
+        self.stored: dict[str, dict[Extents | None, list[dict[str, Any]]]] = {}
         self.counted: set[str] = set()
+        self.differing: list[str] = []
+        for index in indexes:
+            self._add_index(index.open(reading))
+        places = (where for chunks in self.stored.values() for copies in chunks.values() for where in copies)
+        reading.accounted |= {folder.joined(name).identity() for name in {x["relative_path"] for x in places}}
+
+    def _add_index(self, source: Source) -> None:
+        unpickler = Unpickler(source, TORCH_GLOBALS, self.reading.notes)
+        fields = unpickler.finish(unpickler.load()).state
+        self.paths |= fields.get("planner_data") or {}
+        for name, about in fields["state_dict_metadata"].items():
+            self.about.setdefault(name, []).append(about)
+        for key, where in fields["storage_data"].items():
+            chunks = self.stored.setdefault(key.state["fqn"], {})
+            chunks.setdefault(key.state.get("offset"), []).append(where.state)
+
+    def _contents(self, where: dict[str, Any]) -> Contents:
+        section = Section(self.file(where["relative_path"]), where["offset"], where["length"])
+        return Contents(section, self.reading)
 
     def item(self, name: str, offsets: Extents | None) -> Any:
-        where = self.stored[name][offsets]
-        file, start, size = self.file(where["relative_path"]), where["offset"], where["length"]
-        contents, kind = compression.unwrapped(Contents(Section(file, start, size), self.reading))
+        where = self.stored[name][offsets][0]
+        contents, kind = compression.unwrapped(self._contents(where))
         if kind in ("torch archive", "torch stream"):
             return torch.read_archive(contents) if kind == "torch archive" else torch.read_stream(contents)
-        return safetensors.read(Contents(Section(file, start, file.size - start)))
+        file, start = self.file(where["relative_path"]), where["offset"]
+        return safetensors.read_whole(Section(file, start, file.size - start)).tree()
 
-    def value(self, name: str, about: Opaque) -> Any:
-        files = {where["relative_path"] for where in self.stored.get(name, {}).values()} - self.counted
+    def value(self, name: str) -> Any:
+        about, chunks = self.about[name][0], self.stored.get(name, {}).values()
+        files = {copies[0]["relative_path"] for copies in chunks} - self.counted
+        repeated = (map(self._contents, copies) for copies in chunks if len(copies) > 1)
+        if any(len({str(_fingerprint(copy)) for copy in copies}) > 1 for copies in repeated):
+            self.differing.append(name)
         self.counted |= files
         self.budget.spend(0, sum(self.file(file).size for file in files))
         if about.name.endswith("BytesStorageMetadata"):
-            self.budget.spend(self.stored[name][None]["length"], 0)
+            self.budget.spend(self.stored[name][None][0]["length"], 0)
             value = self.item(name, None)
         else:
-            value = self._tensor(name, about.state)
+            value = self._tensor(name, about.state, [x.state for x in self.about[name]])
         self.budget.spend(sum(record.nbytes for record in records_in(value)), 0)
         return value
 
-    def _tensor(self, name: str, fields: dict[str, Any]) -> Any:
+    def _tensor(self, name: str, fields: dict[str, Any], by_rank: list[dict[str, Any]]) -> Any:
         properties, shape = fields["properties"].state, read_extents(fields["size"], "a shape")
         dtype = properties["dtype"] if isinstance(properties, dict) else properties[0]
-        chunks: list[Chunk] = []
-        for chunk in fields["chunks"]:
+        found: dict[tuple[Extents, Extents], Chunk] = {}  # ranks may repeat a chunk
+        for chunk in (chunk for rank in by_rank for chunk in rank["chunks"]):
             offsets, sizes = (
                 read_extents(chunk.state[field], "a chunk's place") for field in ("offsets", "sizes")
             )
             if 0 not in sizes:
-                chunks.append((offsets, sizes, functools.partial(self.item, name, offsets)))
+                found[offsets, sizes] = offsets, sizes, functools.partial(self.item, name, offsets)
+        chunks = list(found.values())
         if dtype in ALL_DTYPES:
             return _assembled(name, dtype, shape, chunks)
         return Opaque("torch.Tensor", (shape, dtype), items={offsets: read() for offsets, _, read in chunks})
 
     def tree(self) -> Tree:
-        paths, entries = self.fields.get("planner_data") or {}, []
-        for name, about in self.fields["state_dict_metadata"].items():
-            path = tuple(Position(step) if type(step) is int else step for step in paths.get(name, (name,)))
-            entries.append((path, self.value(name, about) if self.reading.wants(path) else None))
+        entries = []
+        for name in self.about:
+            path = tuple(
+                Position(step) if type(step) is int else step for step in self.paths.get(name, (name,))
+            )
+            entries.append((path, self.value(name) if self.reading.wants(path) else None))
+        if self.differing:
+            self.reading.notes.append(
+                f"The ranks saved different values of {shown(self.differing)}, "
+                "and only the first rank's were read."
+            )
         return nest(entries)
 
 
+def _rank_indexes(folder: Place) -> list[Place]:
+    ranks = {int(found[1]): name for name in folder.names() if (found := re.fullmatch(RANK_INDEX, name))}
+    if sorted(ranks) != list(range(len(ranks))) or not ranks:
+        raise corrupt(f"it has the indexes of the ranks {shown(sorted(ranks))}, so others are missing")
+    return [folder.inside(ranks[rank]) for rank in sorted(ranks)]
+
+
 def read_index(contents: Contents) -> Tree:
-    if contents.place is None:
-        raise InteropValueError(
-            "It is the index of a distributed checkpoint, whose data lies beside it.",
-            "Pass its folder to interop.load.",
-        )
-    return _Checkpoint(contents.place, contents.source, contents.reading).tree()
+    place = contents.leading_place(
+        "the index of a distributed checkpoint, whose data lies beside it", "folder"
+    )
+    indexes = _rank_indexes(place.parent) if re.fullmatch(RANK_INDEX, place.name) else [place]
+    return _Checkpoint(indexes, contents.reading).tree()
 
 
 def read(folder: Folder) -> Tree:
-    index = folder.place.inside(DISTRIBUTED_INDEX)
-    return _Checkpoint(index, index.open(folder.reading), folder.reading).tree()
+    place = folder.place
+    indexes = [place.inside(DISTRIBUTED_INDEX)] if place.has(DISTRIBUTED_INDEX) else _rank_indexes(place)
+    return _Checkpoint(indexes, folder.reading).tree()

@@ -13,9 +13,10 @@ from interop._base.dtypes import ALL_DTYPES
 from interop._base.errors import MAX_DEPTH, InteropValueError, cycle_error, depth_error, summary
 from interop._base.opaque import Opaque
 from interop._storage.failures import corrupt, imported, shown
-from interop._storage.formats.detect import HDF5, KERAS_WEIGHTS
+from interop._storage.formats.detect import HDF5, KERAS_WEIGHTS, Unread, hdf5_start
+from interop._storage.formats.hdf5_order import in_written_order
 from interop._storage.io.contents import Contents, Folder
-from interop._storage.io.random_access import Reader, new_bytes
+from interop._storage.io.random_access import Reader, Section, new_bytes
 from interop._storage.limits import STRUCTURE_ALLOWANCE, Budget, read_extents, require_proportion
 from interop._storage.records.rebuilding import Rebuilder
 from interop._storage.records.tensors import DenseRecord, array_record, typed
@@ -40,16 +41,26 @@ def _numeric_attributes(node: Any) -> list[str]:
 class _File:
     def __init__(self, contents: Contents) -> None:
         self.h5py = imported("h5py", "An HDF5 or Keras file")
-        self.source, self.reading = contents.source, contents.reading
+        start = hdf5_start(contents) or 0  # every address in the file counts from there
+        self.source = Section(contents.source, start, contents.source.size - start)
+        self.reading, self.start = contents.reading, start
         self.found: dict[Any, Any] = {}  # by object, since one can have several names
         self.numeric_attributes: list[str] = []
         self.text_budget = Budget(STRUCTURE_ALLOWANCE)
         try:
-            self.root = self.reading.stack.enter_context(self.h5py.File(Reader(self.source), "r"))
+            self.root = self.reading.stack.enter_context(self.h5py.File(Reader(contents.source), "r"))
         except OSError as error:
             raise InteropValueError(
                 f"It is a corrupt or truncated HDF5 file ({summary(error)}).", "Fetch or save it again."
             ) from error
+        marks = {"keras_version", "layer_names", "layer_names0"}
+        self.is_older_keras = not marks.isdisjoint(self.root.attrs)
+        self.is_keras = self.is_older_keras or not {"layers", "vars"}.isdisjoint(self.root)
+
+    def _names(self, group: Any) -> list[str]:
+        if not self.is_keras:
+            return list(group)
+        return in_written_order(list(group), self.source, self.h5py.h5o.get_info(group.id).addr)
 
     def read(self, node: Any, path: tuple[str, ...]) -> Any:
         if len(path) > MAX_DEPTH:
@@ -58,7 +69,7 @@ class _File:
             self.found[node.id] = self
             self.numeric_attributes += ["/".join((*path, name)) for name in _numeric_attributes(node)]
             if isinstance(node, self.h5py.Group):
-                self.found[node.id] = {name: self._member(node, (*path, name)) for name in node}
+                self.found[node.id] = {name: self._member(node, (*path, name)) for name in self._names(node)}
             elif isinstance(node, self.h5py.Dataset):
                 self.found[node.id] = self._dataset(node)
             else:
@@ -87,23 +98,28 @@ class _File:
         filters = {options.get_filter(number)[0] for number in range(options.get_nfilters())}
         if not filters <= _OWN_FILTERS:
             return Opaque("h5py.Dataset", (dataset.shape, str(dtype)))
-        shape = read_extents(dataset.shape, "a shape")
-        size = math.prod(shape) * dtype.itemsize
+        size = math.prod(read_extents(dataset.shape, "a shape")) * dtype.itemsize
         require_proportion(math.prod(dataset.chunks or ()) * dtype.itemsize, self.source.size)
         offset = dataset.id.get_offset()
         is_plain = (
             dataset.id.get_type() == self.h5py.h5t.py_create(dtype) and dataset.id.get_storage_size() == size
         )
 
+        shape = dataset.shape
+        while dtype.subdtype:  # each element is an array
+            shape, dtype = read_extents((*shape, *dtype.shape), "a shape"), dtype.subdtype[0]
+
         def take() -> Any:
             if offset is not None and is_plain:
-                return self.source.take(offset, size)
+                return self.source.take(offset - self.start, size)
             raw = new_bytes(size)
             if size:
-                dataset.read_direct(np.ndarray(shape, dtype, raw))
+                whole, kind = self.h5py.h5s.ALL, self.h5py.h5t.py_create(dataset.dtype)
+                dataset.id.read(whole, whole, np.ndarray(shape, dtype, raw), kind)
             return raw
 
-        if dtype == np.dtype("V2") and "dtype" in dataset.attrs:  # as Keras writes bfloat16, and nothing else
+        # Keras writes bfloat16 so, and nothing else.
+        if dtype == np.dtype("V2") and (self.is_older_keras or "dtype" in dataset.attrs):
             return DenseRecord("bfloat16", shape, lambda: typed(take(), "bfloat16", shape))
         if dtype.name not in ALL_DTYPES:  # it is read now
             self.text_budget.spend(size, min(dataset.id.get_storage_size(), self.source.size))
@@ -112,6 +128,13 @@ class _File:
 
 def read(contents: Contents) -> Tree:
     file = _File(contents)
+    if {"obs", "var"} <= set(file.root) and (
+        "encoding-type" in file.root.attrs or contents.name.endswith(".h5ad")
+    ):
+        advice = (
+            "Read it with anndata.read_h5ad, and pass its X, or another of its matrices, to interop.save."
+        )
+        raise Unread("an AnnData file (.h5ad)", advice).error()
     tree = file.read(file.root, ())
     file.found.clear()  # the records lead back to it, and a cycle would keep the file mapped
     if file.numeric_attributes:

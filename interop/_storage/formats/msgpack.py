@@ -11,9 +11,17 @@ from interop._storage.io.boxes import record_at
 from interop._storage.io.contents import Contents
 from interop._storage.io.random_access import MemorySource, Reader, Section, Source
 from interop._storage.limits import read_extents
+from interop._storage.records.paths import leaves
 from interop._storage.records.tensors import DenseRecord, concatenated, written_by_jax
 
-_ARRAY, _COMPLEX, _SCALAR = 1, 2, 3  # Flax's extension types
+_CONTAINER = rb"(?:[\x81-\x9f]|[\xdc\xde]..|[\xdd\xdf]\0...)"
+_TEXT_KEYED = rb"(?:[\x81-\x8f]|\xde..|\xdf\0...)(?:[\xa1-\xbf]|\xd9.)[^\0-\x1f]"
+_NUMPY = rb"(?:\xc7.|\xc8..|\xc9....|[\xd7\xd8])[\x01\x03]\x93"
+# A map whose first key is text, an array alone or early in a container, or an empty container.
+START = rb"%b|(?:%b.*?)?%b|[\x80\x90]\Z" % (_TEXT_KEYED, _CONTAINER, _NUMPY)
+
+_ARRAY, _COMPLEX, _SCALAR, _TUPLE = 1, 2, 3, 4  # Flax's extension types, and one of Orbax's
+_PLACEHOLDER = "PLACEHOLDER://"
 _MAPS, _LISTS = {*range(0x80, 0x90), 0xDE, 0xDF}, {*range(0x90, 0xA0), 0xDC, 0xDD}
 _LENGTH_BYTES = {0xC8: 2, 0xC9: 4}  # of the extensions that are long enough to leave in the file
 _DATA_HEADER_BYTES = {0xC4: 2, 0xC5: 3, 0xC6: 5}
@@ -44,7 +52,9 @@ def _array(source: Source) -> Any:
     return written_by_jax(record)
 
 
-def _extension(code: int, source: Source) -> Any:
+def _extension(code: int, source: Source, depth: int) -> Any:
+    if code == _TUPLE and source.size and source.read(0, 1)[0] in _LISTS:
+        return tuple(parse(source, depth))
     if code == _COMPLEX:
         return complex(*map(float, _unpacker(source).unpack()))
     if code not in (_ARRAY, _SCALAR):
@@ -65,7 +75,6 @@ class _Parser:
         self.start = offset
         self.unpacker = _unpacker(
             Section(self.source, offset, self.source.size - offset),
-            ext_hook=lambda code, data: _extension(code, MemorySource(data)),
             timestamp=1,
         )
 
@@ -82,9 +91,10 @@ class _Parser:
             header = self.source.read(at + 1, _LENGTH_BYTES[kind] + 1)
             payload = Section(self.source, at + 1 + len(header), int.from_bytes(header[:-1], "big"))
             self._restart(payload.start + payload.size)
-            return _extension(header[-1], payload)
+            return _extension(header[-1], payload, depth)
         if kind not in _MAPS and kind not in _LISTS:
-            return self.unpacker.unpack()
+            found = self.unpacker.unpack()  # a tuple is a short extension
+            return _extension(found[0], MemorySource(found[1]), depth) if isinstance(found, tuple) else found
         if depth >= MAX_DEPTH:
             raise depth_error()
         if kind in _LISTS:
@@ -98,22 +108,38 @@ class _Parser:
 
 
 def _interpreted(found: dict[Any, Any]) -> Any:
-    for value in found.values():
-        if isinstance(value, str) and value.startswith("PLACEHOLDER://"):
-            raise InteropValueError(
-                f"It is one piece of an Orbax checkpoint, which keeps {shown(value[14:])} in another file.",
-                "Pass the checkpoint's folder. If that has no _METADATA, restore it with Orbax and save it "
-                "again.",
-            )
+    if found.get("driver") == "zarr" and "kvstore" in found:
+        raise InteropValueError(
+            "It is a checkpoint of T5X or of the earliest Orbax, which describes its arrays for TensorStore.",
+            "Restore it with the library that wrote it, and pass the tree to interop.save.",
+        )
     if _CHUNKED not in found:
         return found
     shape, chunks = ([found[name][str(i)] for i in range(len(found[name]))] for name in ("shape", "chunks"))
     return written_by_jax(concatenated("a chunked array", chunks, read_extents(shape, "a shape")))
 
 
-def read(contents: Contents) -> Tree:
-    parser = _Parser(contents.source)
-    tree = parser.value(0)
-    if parser.position < contents.source.size:
+def placeholder(node: Any) -> str | None:
+    """The name under which Orbax keeps this value in another file, if it does."""
+    return (
+        node.removeprefix(_PLACEHOLDER) if isinstance(node, str) and node.startswith(_PLACEHOLDER) else None
+    )
+
+
+def parse(source: Source, depth: int = 0) -> Tree:
+    parser = _Parser(source)
+    tree = parser.value(depth)
+    if parser.position < source.size:
         raise corrupt("other data follows the MessagePack value")
+    return tree
+
+
+def read(contents: Contents) -> Tree:
+    tree = parse(contents.source)
+    for _, leaf in leaves(tree):
+        if (name := placeholder(leaf)) is not None:
+            raise InteropValueError(
+                f"It is one piece of an Orbax checkpoint, which keeps {shown(name)} in another file.",
+                "Pass the checkpoint's folder.",
+            )
     return tree

@@ -1,7 +1,9 @@
 """One tensor as DocArray's NdArrayProto, and the messages around it."""
 
 import functools
+import json
 import re
+from collections import defaultdict
 from typing import Any
 
 import numpy as np
@@ -10,10 +12,10 @@ from interop._base.aliases import Tree
 from interop._base.dtypes import STANDARD_DTYPES, dtype_error
 from interop._base.errors import InteropTypeError, InteropValueError, missing_package, type_name
 from interop._core import Buffer
-from interop._storage.failures import corrupt, shown
+from interop._storage.failures import OWN_FORMAT, corrupt, shown
 from interop._storage.io.contents import Contents
 from interop._storage.io.random_access import MemorySource
-from interop._storage.limits import read_extents
+from interop._storage.limits import read_extents, read_json
 from interop._storage.records.capture import canonical_entries, numbers_as_record
 from interop._storage.records.tagged import without_attributes
 from interop._storage.records.tensors import (
@@ -32,7 +34,7 @@ _DENSE_CLASSES = {name: name for name in ("numpy", "torch", "tensorflow", "paddl
 _SPARSE_CLASSES = {"numpy": "scipy", "torch": "torch", "tensorflow": "tensorflow"}
 _BACKENDS = {**_DENSE_CLASSES, "scipy": "numpy", "list": "numpy"}
 _WRITER = "interop_backend"  # a parameter that DocArray ignores, for frameworks that it has no name for
-_OWN_FORMAT = "Leave format out to use interop's own format."
+_METADATA = "interop_metadata"
 
 
 @functools.cache
@@ -41,7 +43,7 @@ def _pool() -> Any:
     try:
         from google.protobuf import descriptor_pb2, descriptor_pool, struct_pb2
     except ImportError as error:
-        raise missing_package("protobuf", "A DocArray message") from error
+        raise missing_package("protobuf", "A DocArray message or a Paddle inference model") from error
     field = descriptor_pb2.FieldDescriptorProto
     shape = {"name": "shape", "type": field.TYPE_UINT32, "label": field.LABEL_REPEATED}
 
@@ -74,6 +76,7 @@ def _pool() -> Any:
             nested("tensor", ".NdArrayProto", number=3),
             nested("embedding", ".NdArrayProto", number=16),
         ),
+        message("Unknown"),
         message("DocumentArray", nested("docs", ".Document", label=field.LABEL_REPEATED)),
     ]
     file = descriptor_pb2.FileDescriptorProto(
@@ -100,6 +103,17 @@ def unknown_fields(message: Any) -> set[int]:
     from google.protobuf.unknown_fields import UnknownFieldSet
 
     return {field.field_number for field in UnknownFieldSet(message) if field.data != b""}
+
+
+def fields_of(data: bytes) -> defaultdict[int, list[Any]]:
+    """The numbers and bytes in a message of any kind, by their field's number."""
+    message = parse("Unknown", data)
+    from google.protobuf.unknown_fields import UnknownFieldSet
+
+    fields = defaultdict(list)
+    for field in UnknownFieldSet(message):
+        fields[field.field_number].append(field.data)
+    return fields
 
 
 def _read_dense(message: Any) -> DenseRecord:
@@ -130,7 +144,11 @@ def _read_sparse(message: Any) -> SparseRecord:
 
 
 def read(contents: Contents) -> Record:
-    return read_tensor(parse("NdArrayProto", contents.source.peek(0, 2**31)))
+    message = parse("NdArrayProto", contents.source.peek(0, 2**31))
+    contents.reading.add_metadata(
+        read_json((_parameter(message, _METADATA) or "{}").encode(), "its metadata")
+    )
+    return read_tensor(message)
 
 
 def read_tensor(message: Any) -> Record:
@@ -148,7 +166,7 @@ def read_tensor(message: Any) -> Record:
 def _write_shape(message: Any, shape: tuple[int, ...]) -> None:
     if max(shape, default=0) >= 2**32:
         raise InteropValueError(
-            f"An NdArrayProto's dimensions have 32 bits, and the shape is {shape}.", _OWN_FORMAT
+            f"An NdArrayProto's dimensions have 32 bits, and the shape is {shape}.", OWN_FORMAT
         )
     message.shape.extend(shape)
 
@@ -161,7 +179,7 @@ def _write_dense(message: Any, record: DenseRecord) -> None:
 def _require_room(nbytes: int) -> None:
     if nbytes > _MAX_BYTES:
         raise InteropValueError(
-            f"A protobuf message holds under 2 GiB, and this needs {nbytes:,} bytes.", _OWN_FORMAT
+            f"A protobuf message holds under 2 GiB, and this needs {nbytes:,} bytes.", OWN_FORMAT
         )
 
 
@@ -182,16 +200,16 @@ def _write_sparse(message: Any, record: SparseRecord) -> None:
         message.parameters.fields["sparse_format"].string_value = layout
 
 
-def write(tree: Tree, write: Write) -> None:
+def write(tree: Tree, write: Write, metadata: dict[str, str]) -> None:
     tree = numbers_as_record(tree)
     if not isinstance(tree, Record):
         kind = type_name(without_attributes(tree))
-        raise InteropTypeError(f"An NdArrayProto holds one tensor, and this is a {kind}.", _OWN_FORMAT)
+        raise InteropTypeError(f"An NdArrayProto holds one tensor, and this is a {kind}.", OWN_FORMAT)
     if isinstance(tree, RaggedRecord):
-        raise InteropTypeError("An NdArrayProto cannot hold a ragged tensor.", f"Pad it first. {_OWN_FORMAT}")
+        raise InteropTypeError("An NdArrayProto cannot hold a ragged tensor.", f"Pad it first. {OWN_FORMAT}")
     if tree.dtype not in STANDARD_DTYPES:
         raise InteropTypeError(
-            f"An NdArrayProto has no dtype {tree.dtype}.", f"Cast it to float32. {_OWN_FORMAT}"
+            f"An NdArrayProto has no dtype {tree.dtype}.", f"Cast it to float32. {OWN_FORMAT}"
         )
     message = parse("NdArrayProto", b"")
     if isinstance(tree, SparseRecord):
@@ -202,4 +220,6 @@ def write(tree: Tree, write: Write) -> None:
         message.cls_name = _DENSE_CLASSES.get(tree.backend or "", "numpy")
     if tree.backend not in (None, _BACKENDS[message.cls_name]):
         message.parameters.fields[_WRITER].string_value = tree.backend
+    if metadata:
+        message.parameters.fields[_METADATA].string_value = json.dumps(metadata)
     write(message.SerializeToString(deterministic=True))

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from interop._base.errors import InteropValueError
 from interop._storage.failures import corrupt, explained, shown
 from interop._storage.formats.detect import Unread
 from interop._storage.io.contents import Contents
@@ -17,7 +16,7 @@ def _read_places(source: Source) -> dict[str, list[str]]:
     if source.size > MAX_HEADER_BYTES:
         raise Unread("a JSON document too large to be an index of shards").error()
     index = read_json(source.read(0, source.size), "it starts as JSON, but")
-    if "weight_map" not in index:
+    if not isinstance(index, dict) or "weight_map" not in index:
         raise Unread(
             f"a JSON document, {shown(index)}",
             'An index of shards would have a "weight_map". Pass the weights\' own file, or fetch it again.',
@@ -58,14 +57,14 @@ def _has(shard: Any, key: str) -> bool:
 
 
 def read(contents: Contents) -> Any:
-    places, index, reading = _read_places(contents.source), contents.place, contents.reading
-    if index is None or contents.read_shard is None:
-        raise InteropValueError(
-            "It is an index of shards, which lie in its folder.", "Pass its path to interop.load."
-        )
+    places, reading = _read_places(contents.source), contents.reading
+    index = contents.leading_place("an index of shards, which lie in its folder")
+    assert contents.read_shard
+    reading.accounted |= {index.parent.joined(name).identity() for name in set().union(*places.values())}
     # Only a name that is certainly a key of the result can be judged before its shard is open.
     wanted = {key: names for key, names in places.items() if "/" in key or reading.wants((key,))}
-    files = {name: index.parent.inside(name, index) for names in wanted.values() for name in names}
+    needed = dict.fromkeys(name for names in wanted.values() for name in names)
+    files = {name: index.parent.inside(name, index) for name in needed}
     by_file: dict[str, Any] = {}  # one file under many spellings is read once
     for name, file in files.items():
         with explained(f"read the shard {shown(name)}", reading=True):

@@ -1,5 +1,6 @@
 """TensorFlow's checkpoints and the variables of a SavedModel, through TensorFlow's own reader."""
 
+import contextlib
 import math
 import os
 import re
@@ -13,15 +14,16 @@ from interop._base.opaque import Opaque
 from interop._core import Buffer, to
 from interop._protocol.registry import available, backend_named
 from interop._storage.failures import corrupt, shown
+from interop._storage.formats.object_graph import with_other_names
 from interop._storage.io.contents import Contents, Folder
-from interop._storage.io.places import Place
+from interop._storage.io.places import Place, outside_error
 from interop._storage.io.reading import Reading
 from interop._storage.limits import read_extents, require_proportion
 from interop._storage.records.paths import Path, nest
 from interop._storage.records.tensors import DenseRecord
 
-INDEX, STATE_FILE, SAVED_MODEL = ".index", "checkpoint", "saved_model.pb"
-_OBJECT_GRAPH = "_CHECKPOINTABLE_OBJECT_GRAPH"  # structure, which the names repeat
+INDEX, STATE_FILE, SAVED_MODELS = ".index", "checkpoint", ("saved_model.pb", "saved_model.pbtxt")
+_OBJECT_GRAPH = "_CHECKPOINTABLE_OBJECT_GRAPH"
 _ATTRIBUTES, _SLOT = "/.ATTRIBUTES/", "/.OPTIMIZER_SLOT/"
 
 
@@ -75,40 +77,79 @@ def read_prefix(folder: Place, prefix: str, reading: Reading) -> Tree:
     require_proportion(sum(sizes), stored)
     values = {name: _value(*found[name]) for name in sorted(found) if name != _OBJECT_GRAPH}
     try:
-        return nest((_path_of(name), value) for name, value in values.items())
+        tree = nest((_path_of(name), value) for name, value in values.items())
     except InteropValueError:
         return values  # a variable that has children cannot be nested
+    if _OBJECT_GRAPH not in found:
+        return tree
+    return with_other_names(tree, _adapter().object_graph(found[_OBJECT_GRAPH][2]()))
+
+
+def _single_file_error() -> InteropValueError:
+    """TensorFlow's reader of those ends the process if one is damaged."""
+    return InteropValueError(
+        "It is a TensorFlow checkpoint in the single-file form of version 1, which is not read.",
+        "If you trust it, read it with tf.train.load_checkpoint, "
+        "and pass what get_tensor gives to interop.save.",
+    )
 
 
 def read_index(contents: Contents) -> Tree:
-    place = contents.place
-    if place is None or not place.name.endswith(INDEX):
-        raise InteropValueError(
-            "It is a TensorFlow checkpoint's index, whose data lies beside it.",
-            f"Pass its path to interop.load, with its name ending in {INDEX}.",
-        )
+    if re.match(rb"\0\0[\x80-\xff]{0,4}[\1-\x7f]\x0a", contents.head):
+        raise _single_file_error()
+    what = "a TensorFlow checkpoint's index, whose data lies beside it"
+    place = contents.leading_place(what)
+    if not place.name.endswith(INDEX):
+        raise InteropValueError(f"It is {what}.", f"Give it back its name, which ends in {INDEX}.")
     return read_prefix(place.parent, place.name.removesuffix(INDEX), contents.reading)
 
 
-def _text(place: Place, reading: Reading) -> bytes:
-    source = place.open(Reading(reading.stack))
-    return source.read(0, source.size)
+def _prefixes(folder: Place) -> list[str]:
+    return [name.removesuffix(INDEX) for name in folder.names() if name.endswith(INDEX)]
 
 
-def latest_prefix(folder: Place) -> str | None:
-    """The one that the state file names, or else the only one."""
-    prefixes = [name.removesuffix(INDEX) for name in folder.names() if name.endswith(INDEX)]
-    if not (prefixes and folder.has(STATE_FILE)):
-        return prefixes[0] if len(prefixes) == 1 else None
-    reading = Reading()
-    with reading.stack:
-        path: str = _adapter().latest_checkpoint(_text(folder.inside(STATE_FILE), reading))
-    # The path may be absolute, from before the folder was moved. It is never followed.
-    return re.split(r"[\\/]", path)[-1]
+def _has_state_file(folder: Place) -> bool:
+    if not folder.has(STATE_FILE):
+        return False
+    with contextlib.ExitStack() as stack:
+        return b"model_checkpoint_path" in folder.inside(STATE_FILE).open(Reading(stack)).peek(0, 1 << 12)
+
+
+def has_checkpoint(folder: Place) -> bool:
+    return _has_state_file(folder) or len(_prefixes(folder)) == 1
+
+
+def _within(folder: Place, path: str) -> list[str]:
+    """The steps from the folder to a prefix that its state file names. They never lead outside."""
+    steps = [step for step in re.split(r"[\\/]", path) if step not in ("", ".")]
+    if ".." in steps:
+        if folder.has(steps[-1] + INDEX):  # which is another checkpoint than the one that is named
+            raise outside_error(path, "the checkpoint's")
+        return steps[-1:]
+    if not re.match(r"[\\/]|\w+:", path):
+        return steps
+    # An absolute path may be from before the folder was moved.
+    tails = (steps[start:] for start in range(len(steps)) if ":" not in steps[start])
+    return next((tail for tail in tails if folder.has("/".join(tail) + INDEX)), steps[-1:])
+
+
+def _account_for(folder: Place, is_known: Callable[[str], object], reading: Reading) -> None:
+    prefixes = {name: name.rpartition(".data-")[0] for name in folder.names()}
+    reading.accounted |= {folder.joined(name).identity() for name, x in prefixes.items() if is_known(x)}
 
 
 def read_latest(folder: Folder) -> Tree:
-    return read_prefix(folder.place, str(latest_prefix(folder.place)), folder.reading)
+    place, reading = folder.place, folder.reading
+    if _has_state_file(place):
+        *steps, prefix = _within(place, _adapter().latest_checkpoint(place.inside(STATE_FILE).read()))
+        place = place.inside("/".join(steps)) if steps else place
+    else:
+        (prefix,) = _prefixes(place)
+    if not place.has(prefix + INDEX) and (place.has(prefix) or "-?????-of-" in prefix):
+        raise _single_file_error()
+    series = re.sub(r"\d+", "0", prefix)  # its earlier steps need no mention
+    _account_for(place, lambda other: re.sub(r"\d+", "0", other) == series, reading)
+    return read_prefix(place, prefix, reading)
 
 
 def read_saved_model(folder: Folder) -> Tree:
@@ -118,8 +159,10 @@ def read_saved_model(folder: Folder) -> Tree:
             "It is a TensorFlow SavedModel without variables, so any weights are constants in its graph.",
             "Load it with tf.saved_model.load, and pass the tensors to interop.save.",
         )
-    tree = read_prefix(place.inside("variables"), "variables", reading)
-    if count := _adapter().count_constants(_text(place.inside(SAVED_MODEL), reading)):
+    tree = read_prefix(variables := place.inside("variables"), "variables", reading)
+    _account_for(variables, "variables".__eq__, reading)
+    graph = next(filter(place.has, SAVED_MODELS))
+    if count := _adapter().count_constants(place.inside(graph).read(), is_text=graph.endswith("txt")):
         reading.notes.append(
             f"Tensors that are constants in the SavedModel's graph were not read ({count} in all)."
         )

@@ -1,5 +1,6 @@
 """Reads what torch.save writes, in its zip and older forms, and libtorch's archives."""
 
+import functools
 import re
 from collections.abc import Callable
 from typing import Any
@@ -30,7 +31,7 @@ class _Storages:
     """The storages that a pickle refers to, by key."""
 
     def __init__(self, reach: Callable[[str], Stored], big_endian: bool, reading: Reading) -> None:
-        self.reach, self.big_endian, self.in_parts = reach, big_endian, reading.selection is not None
+        self.reach, self.big_endian, self.reading = reach, big_endian, reading
         self.found: dict[str, Storage] = {}
 
     def refer(self, reference: Any) -> Storage:
@@ -41,7 +42,7 @@ class _Storages:
                 dtype = dtype_of(kind)
             case _:
                 raise corrupt(f"the pickle has the invalid storage reference {shown(reference)}")
-        storage = Storage(dtype, count * itemsize(dtype), self.reach(key), self.big_endian, self.in_parts)
+        storage = Storage(dtype, count * itemsize(dtype), self.reach(key), self.big_endian, self.reading)
         known = self.found.setdefault(key, storage)
         if known.nbytes != storage.nbytes or (known.nbytes and known.dtype != dtype):
             raise corrupt(f"the storage {shown(key)} is given two sizes or dtypes")
@@ -55,9 +56,16 @@ def _read_pickle(
 
     def reach(key: str) -> Stored:
         name = f"{stem}/{key}"
-        return Stored(
-            lambda: archive.take(name), lambda: None if archive.is_compressed(name) else archive.section(name)
-        )
+
+        @functools.cache
+        def locate() -> Source | None:
+            if archive.is_compressed(name):
+                return None
+            if reading.streaming and not reading.selection:  # all of it will be read, and passed on
+                archive.verify(name)
+            return archive.section(name)
+
+        return Stored(lambda: archive.take(name), locate)
 
     storages = _Storages(reach, big_endian, reading)
     unpickler = Unpickler(archive.structure(f"{stem}.pkl"), TORCH_GLOBALS, reading.notes, storages.refer)
@@ -89,7 +97,7 @@ def read_archive(contents: Contents, *, dotted_names: bool | None = None) -> Tre
             tree = _with_dots(tree)
     if root + annex.MEMBER in archive.members:
         text = archive.structure(root + annex.MEMBER)
-        tree = annex.put_tags_back(tree, text.read(0, text.size))
+        tree = annex.with_annex(tree, text.read(0, text.size), reading)
     if f"{root}constants.pkl" in archive.members:
         _, constants, also_used = _read_pickle(archive, f"{root}constants", order == b"big", reading)
         tree, used = _with_constants(tree, constants), used | also_used

@@ -122,6 +122,13 @@ class Archive:
             return MemorySource(self.take(name), private=True)
         return Section(self.source, start, self.size(name))
 
+    def verify(self, name: str) -> None:
+        """Checks a stored member a chunk at a time."""
+        section, checksum = self.section(name), 0
+        for start in range(0, section.size, CHUNK_BYTES):
+            checksum = zlib.crc32(section.take(start, min(CHUNK_BYTES, section.size - start)).data, checksum)
+        self._verify(name, checksum)
+
     def _verify(self, name: str, checksum: int) -> None:
         if self.members[name].CRC not in (0, checksum):  # torch can be told to write none
             raise corrupt(f"the archive's member {shown(name)} fails its checksum")

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from interop._base.aliases import Tree
+from interop._base.errors import InteropValueError
 from interop._storage.io.archives import Archive
 from interop._storage.io.places import Place
 from interop._storage.io.random_access import Source
@@ -15,7 +16,7 @@ ReadFile = Callable[[Place], Tree]  # gives the records of another file, whateve
 
 
 class Contents:
-    """A file's bytes. One that is a shard, or has no `place`, cannot lead to other files."""
+    """A file's bytes. A shard has a place and no `read_shard`, since it must not lead to other files."""
 
     def __init__(
         self,
@@ -26,12 +27,19 @@ class Contents:
     ) -> None:
         self.source, self.reading = source, reading or Reading()
         self.place, self.read_shard = place, read_shard
+        self.name, self.is_shard = place.name if place else "", bool(place and not read_shard)
         self.head = source.peek(0, _HEAD_BYTES)
         self.is_zip = self.head.startswith((b"PK\3\4", b"PK\5\6"))
 
     @cached_property
     def archive(self) -> Archive | None:
         return Archive(self.source) if self.is_zip else None
+
+    def leading_place(self, what: str, wanted: str = "path") -> Place:
+        """Where it lies, for a file that is `what` and needs those beside it."""
+        if self.place is None or self.is_shard:
+            raise InteropValueError(f"It is {what}.", f"Pass its {wanted} to interop.load.")
+        return self.place
 
 
 @dataclass

@@ -11,7 +11,8 @@ from collections.abc import Iterator
 from typing import Any, BinaryIO
 
 from interop._storage.io.random_access import is_path
-from interop._storage.io.remote import RemotePlace, place_of
+from interop._storage.io.remote import RemotePlace
+from interop._storage.io.urls import place_of
 from interop._storage.records.tensors import Write
 
 _CANNOT_SYNC = (errno.EINVAL, errno.ENOTSUP, errno.ENOSYS, errno.EBADF)  # pipes, and some file systems

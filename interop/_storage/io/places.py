@@ -1,5 +1,6 @@
 """Where a file or folder is, and which others it may lead to."""
 
+import contextlib
 import os
 from pathlib import Path, PurePath
 
@@ -17,8 +18,19 @@ def outside_error(name: str, whose: str) -> InteropValueError:
     )
 
 
+def _is_blob(real: Path, folder: Path) -> bool:
+    """Hugging Face's cache links a model's files to the model's blobs, and those to blobs that all share."""
+    if real.parent.name == "blobs":
+        return real.parent.parent in folder.parents[:4]
+    store = real.parent.parent
+    is_shared = store.name == "blobs" and real.name[:2] == real.parent.name and store.parent in folder.parents
+    return is_shared and (store / ".huggingface-shared-blobs").is_file()
+
+
 class Place:
     """A path on this machine. RemotePlace does the same for a URL."""
+
+    named_as_folder = False  # a URL that ends with a slash, which is taken for a folder unseen
 
     def __init__(self, path: str) -> None:
         self.path = path
@@ -44,8 +56,15 @@ class Place:
     def is_folder(self) -> bool:
         return os.path.isdir(self.path)
 
+    def entries(self) -> dict[str, bool]:
+        """Whether each name in it is a folder's, in order. Whatever is no folder has none."""
+        if not self.is_folder():
+            return {}
+        with os.scandir(self.path) as found:
+            return dict(sorted((entry.name, os.path.isdir(entry)) for entry in found))
+
     def names(self) -> list[str]:
-        return sorted(os.listdir(self.path)) if self.is_folder() else []
+        return list(self.entries())
 
     def joined(self, name: str) -> "Place":
         """Unchecked, and so only for looking at what exists."""
@@ -70,13 +89,17 @@ class Place:
         real, folder = Path(place.identity()), Path(self.identity())
         if real.exists() and not (real.is_file() or real.is_dir()):
             raise corrupt(f"{shown(place.name)} is not a regular file")
-        # Hugging Face's cache links every file of a model into one folder of blobs.
-        is_blob = real.parent.name == "blobs" and real.parent.parent in folder.parents[:4]
         is_beside_index = index is not None and real.parent == Path(index.identity()).parent
-        return real.is_relative_to(folder) or is_blob or is_beside_index
+        return real.is_relative_to(folder) or _is_blob(real, folder) or is_beside_index
 
     def open(self, reading: Reading) -> Source:
         return open_source(self.path, reading.stack, mapped=reading.mapped)
+
+    def read(self) -> bytes:
+        """All of a file that describes others."""
+        with contextlib.ExitStack() as stack:
+            source = self.open(Reading(stack))
+            return source.read(0, source.size)
 
     def on_disk(self, reading: Reading, prefix: str = "") -> tuple[str, int]:
         """For a library that opens files itself: this folder's path, and the size of its files.

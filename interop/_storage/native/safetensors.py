@@ -5,7 +5,7 @@ is handled here. The tests hold this module against the package in both directio
 """
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 from interop._base.aliases import Tree
 from interop._base.dtypes import FOUR_BIT_DTYPES, itemsize
@@ -13,7 +13,6 @@ from interop._base.errors import InteropTypeError, InteropValueError
 from interop._base.opaque import Opaque
 from interop._storage.failures import corrupt, shown
 from interop._storage.io.boxes import record_at
-from interop._storage.io.contents import Contents
 from interop._storage.io.random_access import Source
 from interop._storage.limits import MAX_HEADER_BYTES, MAX_RANK, read_extents, read_json
 from interop._storage.native.description import describe_tree, read_description, read_tree, to_text
@@ -50,22 +49,25 @@ _WRITERS = {
     "pd": "paddle",
 }
 
+OWN_KEY = "interop"
 Placed = tuple[DenseRecord, int]  # an array and its offset in the file
 
 
-def write(tree: Tree, write: Write) -> None:
+def write(tree: Tree, write: Write, given: dict[str, str]) -> None:
     description, arrays = describe_tree(tree)
     in_pairs = {name: record.shape for name, record in arrays.items() if _is_in_pairs(record)}
     arrays |= {name: packed(arrays[name]) for name in in_pairs}
     if carried := {name: record.dtype for name, record in arrays.items() if record.dtype in _CARRIERS}:
         description["dtypes"] = carried
         arrays |= {name: widened(arrays[name]) for name, dtype in carried.items() if dtype in FOUR_BIT_DTYPES}
-    metadata = {"interop": to_text(description)}
+    if "format" in given:
+        description["format_is_given"] = True
+    metadata = {OWN_KEY: to_text(description)}
     backends = {entry["backend"] for entry in description["tensors"]}
     if len(backends) == 1 and (mark := _MARKS.get(backends.pop())):
         metadata["format"] = mark
     order = sorted(arrays, key=lambda name: _place_in_file(arrays[name]))
-    header: dict[str, Any] = {"__metadata__": metadata, **dict.fromkeys(arrays)}
+    header: dict[str, Any] = {"__metadata__": metadata | given, **dict.fromkeys(arrays)}
     offset = 0
     for name in order:
         record = arrays[name]
@@ -78,7 +80,8 @@ def write(tree: Tree, write: Write) -> None:
     text += b" " * (-(8 + len(text)) % ALIGNMENT)
     if len(text) > MAX_HEADER_BYTES:
         raise InteropValueError(
-            f"The names and plain values take {len(text):,} bytes, and a safetensors header holds at most "
+            f"The names, plain values and metadata take {len(text):,} bytes, "
+            "and a safetensors header holds at most "
             f"{MAX_HEADER_BYTES:,}.",
             "Keep long lists of numbers in tensors, and long text in bytes.",
         )
@@ -142,14 +145,23 @@ def _read_entry(name: str, entry: Any, wanted: Any, source: Source, start: int) 
     return record, start + begin
 
 
-def read_header(source: Source) -> tuple[dict[str, Any], dict[str, Any] | None, int]:
-    """The arrays, the description if there is one, and the size that the file should have."""
+class Header(NamedTuple):
+    arrays: dict[str, Any]
+    description: dict[str, Any] | None  # which another tool's file lacks
+    metadata: dict[str, str]  # without what `write` adds
+    size: int  # that the file should have
+
+    def tree(self) -> Tree:
+        return self.arrays if self.description is None else read_tree(self.description, self.arrays)
+
+
+def read_header(source: Source) -> Header:
     start = header_end(source.read(0, 8))
     header = read_json(source.read(8, start - 8), "the safetensors header")
     metadata = header.pop("__metadata__", None) or {} if isinstance(header, dict) else None
     if not isinstance(metadata, dict) or not all(isinstance(value, str) for value in metadata.values()):
         raise corrupt("the safetensors header or its metadata is not an object of the right form")
-    description = read_description(metadata["interop"]) if "interop" in metadata else None
+    description = read_description(metadata.pop(OWN_KEY)) if OWN_KEY in metadata else None
     carried = description.get("dtypes", {}) if description else {}
     placed = {
         name: _read_entry(name, entry, carried.get(name), source, start) for name, entry in header.items()
@@ -171,11 +183,15 @@ def read_header(source: Source) -> tuple[dict[str, Any], dict[str, Any] | None, 
             if description:
                 raise corrupt(f"{shown(name)} has a dtype that interop does not write")
             arrays[name] = Opaque(f"safetensors.{entry['dtype']}", (tuple(entry["shape"]),), arrays[name])
-    return arrays, description, end
+    if description and not description.get("format_is_given"):
+        metadata.pop("format", None)
+    return Header(arrays, description, metadata, end)
 
 
-def read(contents: Contents) -> Tree:
-    arrays, description, size = read_header(source := contents.source)
-    if size != source.size:
-        raise corrupt(f"the header's offsets account for {size:,} bytes, and there are {source.size:,}")
-    return arrays if description is None else read_tree(description, arrays)
+def read_whole(source: Source) -> Header:
+    header = read_header(source)
+    if header.size != source.size:
+        raise corrupt(
+            f"the header's offsets account for {header.size:,} bytes, and there are {source.size:,}"
+        )
+    return header

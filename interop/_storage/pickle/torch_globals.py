@@ -15,6 +15,7 @@ from interop._core import Buffer, allocate
 from interop._storage.failures import corrupt, shown
 from interop._storage.io.boxes import read_box
 from interop._storage.io.random_access import Source
+from interop._storage.io.reading import Reading
 from interop._storage.limits import is_count, read_extents
 from interop._storage.pickle.common_globals import GLOBALS, PickledArray
 from interop._storage.pickle.stand_ins import Annotated, Global, NotRebuilt, Pending
@@ -52,18 +53,19 @@ class Stored(NamedTuple):
 class Storage(Pending):
     """Read once, and held only until the last tensor in it has been fetched."""
 
-    def __init__(self, dtype: str, nbytes: int, stored: Stored, big_endian: bool, in_parts: bool) -> None:
-        """With `in_parts`, a tensor that spans little of it is read alone."""
+    def __init__(self, dtype: str, nbytes: int, stored: Stored, big_endian: bool, reading: Reading) -> None:
         self.dtype, self.nbytes, self.stored, self.big_endian = dtype, nbytes, stored, big_endian
         # Weak, since each holds this. A cycle would keep a mapped file open, which locks it on Windows.
         self.views: WeakValueDictionary[tuple[Any, ...], DenseRecord] = WeakValueDictionary()
         self.data: Array | None = None
         self.fetched = 0
-        self.room_for_parts = nbytes // 2 if in_parts else 0
+        self.streaming = reading.streaming
+        self.room_for_parts = nbytes // 2 if reading.selection else 0  # for the tensors that are read alone
 
     def fetch(self, start: int, count: int) -> Array:
         self.fetched += 1
-        if self.data is None and count < self.room_for_parts and (source := self.stored.locate()):
+        room = self.nbytes if self.streaming else self.room_for_parts
+        if self.data is None and count < room and (source := self.stored.locate()):
             self.room_for_parts -= count
             return source.take(start, count)
         data = self.stored.take() if self.data is None else self.data

@@ -1,7 +1,6 @@
 """The argument `keys`: which parts of a stored tree are read."""
 
 import difflib
-import fnmatch
 import re
 from collections.abc import Iterable
 from itertools import accumulate
@@ -21,6 +20,7 @@ from interop._storage.records.paths import (
     records_in,
     to_branches,
 )
+from interop._storage.records.patterns import Patterns
 from interop._storage.records.tagged import dict_like
 from interop._trees.attributes import Attribute
 from interop._trees.containers import Items
@@ -43,13 +43,12 @@ class Selection:
         # A list of names can be as long as the checkpoint, so those are looked up rather than matched.
         stems = {pattern: re.split(r"[*?\[]", pattern)[0] for pattern in self.patterns}
         self.names = {pattern for pattern, stem in stems.items() if stem == pattern}
-        self.wildcards = {p: re.compile(fnmatch.translate(p)) for p in stems if p not in self.names}
-        self.stems = tuple(stems[pattern] for pattern in self.wildcards)
+        self.wildcards = Patterns({pattern: pattern for pattern in stems if pattern not in self.names})
         self.parents = {parent for stem in stems.values() for parent in _prefixes(stem.split(".")[:-1])}
 
-    def read_against(self, tree: Tree) -> dict[str, re.Pattern[str]]:
+    def read_against(self, tree: Tree) -> Patterns:
         """A stored name such as `w[0]` means itself, as a whole pattern or as its start."""
-        starts = {pattern: _prefixes(pattern.split(".")) for pattern in self.wildcards}
+        starts = {pattern: _prefixes(pattern.split(".")) for pattern in self.wildcards.meanings}
         wanted = {start for found in starts.values() for start in found}
 
         def to_wanted(path: list[Any], node: Any) -> Pairs:
@@ -57,19 +56,18 @@ class Selection:
             return [pair for pair in to_branches(path, node) or () if prefix + key_text(pair[0]) in wanted]
 
         stored = {dotted(tuple(path)) for path, _ in nodes(tree, to_wanted) if path} if wanted else set()
-        compiled = dict(self.wildcards)
+        meanings = {}
         for pattern, found in starts.items():
             exact = next((start for start in reversed(found) if start in stored), "")
-            if (escaped := re.sub(r"[*?\[]", r"[\g<0>]", exact)) != exact:
-                compiled[pattern] = re.compile(fnmatch.translate(escaped + pattern[len(exact) :]))
-        return compiled
+            meanings[pattern] = re.sub(r"[*?\[]", r"[\g<0>]", exact) + pattern[len(exact) :]
+        return Patterns(meanings)
 
-    def matching(self, name: str, wildcards: dict[str, re.Pattern[str]]) -> list[str]:
-        found = [pattern for pattern, compiled in wildcards.items() if compiled.match(name)]
+    def matching(self, name: str, wildcards: Patterns) -> list[str]:
+        found = wildcards.matching(name)
         return [name, *found] if name in self.names else found
 
     def may_lie_under(self, name: str) -> bool:
-        return name in self.parents or name.startswith(self.stems)
+        return name in self.parents or self.wildcards.has_stem_of(name)
 
     def may_take(self, path: Path) -> bool:
         """False only if nothing at or under `path` is selected, so that a reader need not open it."""

@@ -19,6 +19,7 @@ from interop._core import Buffer, Request, to
 from interop._protocol.registry import backend_of, imported_adapters
 from interop._storage.failures import shown
 from interop._storage.records.capture import canonical_entries
+from interop._storage.records.casting import cast_dense
 from interop._storage.records.paths import Path, dotted
 from interop._storage.records.restore import Restorer, local_bytes
 from interop._storage.records.tensors import (
@@ -105,15 +106,8 @@ def _cast_record(record: Record, dtype: str) -> Record:
     if isinstance(record, SparseRecord):
         return _cast_sparse(record, dtype)
     if isinstance(record, RaggedRecord):
-        return replace(record, values=_cast_dense(record.values, dtype))
-    return _cast_dense(record, dtype)
-
-
-def _cast_dense(record: DenseRecord, dtype: str) -> DenseRecord:
-    made = replace(record, dtype=dtype, fetch=lambda: _checked_cast(record.fetch(), dtype))
-    if fetch_box := record.fetch_box:
-        made.fetch_box = lambda box: _checked_cast(fetch_box(box), dtype)
-    return made
+        return replace(record, values=cast_dense(record.values, dtype, _checked_cast))
+    return cast_dense(record, dtype, _checked_cast)
 
 
 def _cast_sparse(record: SparseRecord, dtype: str) -> SparseRecord:

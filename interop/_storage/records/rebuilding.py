@@ -47,6 +47,11 @@ class Untying(Rebuilder):
         return id(node) in self.separate
 
 
+def map_records(tree: Tree, make: Callable[[Record], Record]) -> Tree:
+    """`make` is called once for each record, so ties hold."""
+    return Untying(make, lambda record: False).rebuilt(tree)
+
+
 def _twin(record: Record) -> Record:
     if not is_value(record):
         return record

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -131,6 +131,14 @@ def is_value(record: Record) -> bool:
 
 def record_of(buffer: Buffer, backend: str | None = None) -> DenseRecord:
     return DenseRecord(buffer.dtype, buffer.shape, buffer.view, backend)
+
+
+def relabelled(record: DenseRecord, dtype: str) -> DenseRecord:
+    """The same bits as another dtype of their width."""
+    made = replace(record, dtype=dtype, fetch=lambda: record.fetch().view(dtype))
+    if fetch_box := record.fetch_box:
+        made.fetch_box = lambda box: fetch_box(box).view(dtype)
+    return made
 
 
 def written_by_jax(array: Any) -> Any:

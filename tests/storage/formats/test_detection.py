@@ -73,3 +73,16 @@ def test_a_tensors_bytes_are_not_taken_for_a_mark_past_the_start():
     data = interop.dumps(values, format="protobuf")
     assert data[257:262] == b"ustar"
     assert_same_tree(interop.loads(data), values)
+
+
+@pytest.mark.needs("scipy")
+@pytest.mark.parametrize("version", ["4", "5"])
+def test_matlabs_files_are_refused_by_name(version):
+    import scipy.io
+
+    assert_refused(written_by(scipy.io.savemat, {"w": W}, format=version), "MATLAB file.*loadmat")
+
+
+def test_a_suffix_names_what_the_content_does_not(tmp_path):
+    with pytest.raises(ValueError, match="It is a TensorRT engine"):
+        load_as("model.engine", bytes(range(1, 99)), tmp_path)

@@ -87,3 +87,45 @@ def test_nested_shards_are_merged(tmp_path):
         )
     (tmp_path / "m.weights.json").write_text(json.dumps({"weight_map": {"/dense/vars": ["0", "1"]}}))
     assert_same_tree(interop.load(tmp_path / "m.weights.json"), {"dense": {"vars": {"0": W, "1": W}}})
+
+
+@pytest.mark.parametrize("mmap", [False, True])
+def test_a_user_block_and_elements_that_are_arrays(tmp_path, mmap):
+    import h5py
+
+    with h5py.File(tmp_path / "x", "w", userblock_size=1024) as root:
+        root["plain"] = W
+        for name, options in {"rows": {}, "zipped": {"compression": "gzip"}}.items():
+            root.create_dataset(name, (2,), np.dtype(("f4", (3,))), **options)[...] = W
+    with open(tmp_path / "x", "r+b") as file:
+        file.write(b"<?xml version='1.0'?><about/>")
+    assert_same_tree(interop.load(tmp_path / "x", mmap=mmap), {"plain": W, "rows": W, "zipped": W})
+
+
+@pytest.mark.parametrize("names_as", [None, "S", object])
+def test_keras_layers_come_in_the_models_order(names_as):
+    layers = ["stem", *(f"dense_{number}" for number in range(30, 0, -1)), "batch_normalization"]
+
+    def fill(root):
+        group = root if names_as else root.create_group("layers")
+        for layer in sorted(layers) if names_as else layers:  # the older form sorts them, and lists the order
+            group.create_group(layer).update(kernel=W, bias=W[0])
+        if names_as:
+            root.attrs["layer_names"] = np.array([name.encode() for name in layers], names_as)
+
+    loaded = interop.loads(hdf5_bytes(fill))
+    loaded = loaded.get("layers", loaded)
+    assert list(loaded) == layers
+    assert list(loaded["stem"]) == ["kernel", "bias"]
+
+
+def test_anndata_and_matlab_are_refused_by_name(tmp_path):
+    import h5py
+
+    def fill(root):
+        root.update({"X": W, "obs/index": W, "var/index": W})
+        root.attrs["encoding-type"] = "anndata"
+
+    assert_refused(hdf5_bytes(fill), r"AnnData file \(\.h5ad\).*anndata\.read_h5ad")
+    h5py.File(tmp_path / "x", "w", userblock_size=512).close()
+    assert_refused(b"MATLAB 7.3".ljust(512) + (tmp_path / "x").read_bytes()[512:], "MATLAB file.*h5py")

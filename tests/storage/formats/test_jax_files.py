@@ -5,7 +5,7 @@ import shutil
 
 import numpy as np
 import pytest
-from storage_cases import SAMPLES, assert_refused, assert_same_tree, needs_links, warned
+from storage_cases import SAMPLES, assert_refused, assert_same_tree, needs_links, warned, written_by
 
 import interop
 from interop.testing.suite.isolation import run_isolated
@@ -60,6 +60,12 @@ def test_an_orbax_folder_its_step_and_its_manager(orbax):
         interop.load(orbax / "_METADATA")
 
 
+def test_an_orbax_folder_without_its_tree_is_refused(orbax):
+    (orbax / "_METADATA").unlink()
+    with pytest.raises(ValueError, match="no _METADATA in 'default'.*Restore it with Orbax"):
+        interop.load(orbax)
+
+
 @pytest.mark.needs("tensorstore")
 def test_a_damaged_orbax_folder_is_refused(orbax):
     for path in orbax.glob("ocdbt.process_0/d/*"):
@@ -101,3 +107,70 @@ def test_a_missing_reader_is_named(tmp_path):
     paths = SAMPLES / "flax.msgpack", SAMPLES / "orbax", tmp_path / "x.h5", tmp_path / "x", "memory://x"
     packages = "msgpack", "tensorstore", "h5py", "tensorflow", "fsspec"
     assert run_isolated(code, *map(str, paths)).splitlines() == [f"pip install {name}" for name in packages]
+
+
+@pytest.mark.needs("msgpack", "tensorstore", "ml_dtypes")
+@pytest.mark.parametrize("has_metadata", [True, False])
+def test_an_older_orbax_folder_has_values_in_its_msgpack_file(has_metadata, tmp_path):
+    folder = shutil.copytree(SAMPLES / "orbax_aggregated", tmp_path / "run")
+    if not has_metadata:
+        (folder / "_METADATA").unlink()
+    dense = {
+        "bias": interop.to(np.ones(3), "numpy", dtype="bfloat16"),
+        "kernel": np.arange(6, dtype="f4").reshape(2, 3),
+    }
+    expected = {"dense": dense, "empty": {}, "history": [np.arange(2), None], "name": "run", "step": 7}
+    assert_same_tree(interop.load(folder, to="numpy"), expected)
+    assert_same_tree(
+        interop.load(folder, to="numpy", keys="dense.kernel"), {"dense": {"kernel": dense["kernel"]}}
+    )
+    if has_metadata:
+        (folder / "checkpoint").unlink()
+        with pytest.raises(interop.InteropError, match="lacks 'dense.bias', which its file 'checkpoint'"):
+            interop.load(folder)
+
+
+@pytest.mark.needs("tensorstore")
+def test_an_item_that_is_named_and_absent_is_announced_unless_orbax_never_stores_it(orbax):
+    def name_items(*names):
+        mark = {"item_handlers": dict.fromkeys(["default", *names], "Handler")}
+        (orbax.parent / "_CHECKPOINT_METADATA").write_text(json.dumps(mark))
+
+    name_items("descriptor")
+    assert interop.load(orbax.parent, to="numpy")["step"] == 7
+    name_items("state")
+    warned(r"names the items \['state'\]", interop.load, orbax.parent, to="numpy")
+
+
+@pytest.mark.needs("msgpack")
+def test_msgpack_need_not_start_with_a_name():
+    import msgpack
+
+    array, values = msgpack.ExtType(1, msgpack.packb([[2], "int8", b"\1\2"])), np.array([1, 2], "i1")
+    pair = msgpack.ExtType(4, msgpack.packb([array, 1]))
+    for stored, tree in [
+        ({}, {}),
+        ([array], [values]),
+        ({300: {"": array}}, {300: {"": values}}),
+        ({"a": pair}, {"a": (values, 1)}),
+    ]:
+        assert_same_tree(interop.loads(msgpack.packb(stored), to="numpy"), tree)
+    assert interop.loads(msgpack.packb({1: 2}), format="msgpack") == {1: 2}
+    for _ in range(200):
+        pair = msgpack.ExtType(4, msgpack.packb([pair]))
+    assert_refused(msgpack.packb({"a": pair}), "100 deep")
+
+
+@pytest.mark.needs("ml_dtypes")
+def test_equinoxs_arrays_in_a_row(tmp_path):
+    leaves = [DENSE["kernel"], np.array(True), interop.to([1.5], "numpy", dtype="bfloat16")]
+    data = b"".join(written_by(np.save, leaf) for leaf in leaves)
+    (tmp_path / "m.eqx").write_bytes(data)
+    assert_same_tree(interop.load(tmp_path / "m.eqx"), leaves)
+    assert_refused(data[:-1], "corrupt")
+    (tmp_path / "m.eqx").write_bytes(b'{"width": 2}\n' + data)
+    with pytest.raises(ValueError, match="call readline"):
+        interop.load(tmp_path / "m.eqx")
+    with (tmp_path / "m.eqx").open("rb") as file:
+        file.readline()
+        assert_same_tree(interop.load(file), leaves)

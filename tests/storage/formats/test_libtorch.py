@@ -10,7 +10,7 @@ import pytest
 from storage_cases import SAMPLES, assert_same_tree
 
 import interop
-from interop._storage.formats import libtorch
+from interop._storage.io import zip_writer
 from interop.testing.kits import kit_for
 from interop.testing.samples import DTYPES, assert_same, random_bits
 
@@ -130,7 +130,7 @@ def test_ot_files_hold_flat_parameters_with_bars_for_dots():
 
 @pytest.mark.needs("torch")
 def test_zip64_members_are_aligned_and_readable(monkeypatch, tmp_path):
-    monkeypatch.setattr(libtorch, "_ZIP64_FROM", 0)
+    monkeypatch.setattr(zip_writer, "_ZIP64_FROM", 0)
     interop.save(tmp_path / "x", [np.arange(3), np.arange(5)], format="libtorch")
     assert getattr(jit_load((tmp_path / "x").read_bytes()), "1").tolist() == [0, 1, 2, 3, 4]
     assert interop.load(tmp_path / "x", to="numpy", mmap=True)["1"].ctypes.data % 64 == 0

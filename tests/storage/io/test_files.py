@@ -32,7 +32,7 @@ needs_proc = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
 def test_paths_of_every_kind(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    for path in ("bare", b"bytes", tmp_path / "naïve 模型.pt", "n" * 255):
+    for path in ("bare", b"bytes", tmp_path / "naïve 模型.ckpt", "n" * 255):
         interop.save(path, TREE)
         assert_same_tree(interop.load(path), TREE)
     assert len(os.listdir()) == 4
