@@ -18,6 +18,7 @@ SUITES = (
     "gradients",
     "models",
     "storage",
+    "files",
     "shards",
 )
 

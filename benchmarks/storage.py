@@ -19,7 +19,7 @@ LAYER = [(3 * WIDTH, WIDTH), (WIDTH, WIDTH), (4 * WIDTH, WIDTH), (WIDTH, 4 * WID
 Case = tuple[str, Work, Work]  # a name, ours, theirs
 
 
-def _weights(nbytes: int) -> dict[str, Any]:
+def transformer_weights(nbytes: int) -> dict[str, Any]:
     """Tensors of a transformer's sizes, until they add up to `nbytes`."""
     rng, weights = np.random.default_rng(0), {}
     for number, shape in enumerate(itertools.cycle(LAYER)):
@@ -119,7 +119,7 @@ def _selections(weights: dict[str, Any], folder: Path) -> Iterator[list[str]]:
 
 
 def run(scale: float = 1.0) -> None:
-    weights = _weights(int(scale * 2**30))
+    weights = transformer_weights(int(scale * 2**30))
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         cases = itertools.chain(_saves(weights, folder), _loads(folder / "ours"))

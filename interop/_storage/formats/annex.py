@@ -29,8 +29,8 @@ class _Untagging(Rebuilder):
 
 def _to_items(path: list[Any], node: Any) -> Pairs:
     """A step is an item's position and its key."""
-    items = branches(_untagged(node)) or {}
-    if PLAIN_TYPES.issuperset(map(type, items.values())):
+    items = {} if isinstance(node, Record) else branches(_untagged(node)) or {}
+    if not items or PLAIN_TYPES.issuperset(map(type, items.values())):
         return None
     return zip(enumerate(items), items.values(), strict=True)
 

@@ -12,7 +12,7 @@ from interop._base.aliases import Tree
 from interop._base.errors import InteropError, InteropTypeError, InteropValueError, type_name
 from interop._storage.failures import OWN_FORMAT
 from interop._storage.formats import annex, torch
-from interop._storage.formats.torch_writer import NO_HOOKS, scalar_entries, typed_code, write_archive
+from interop._storage.formats.torch_writer import NO_HOOKS, dense_code, scalar_entries, write_archive
 from interop._storage.pickle.pickler import (
     call_code,
     float_code,
@@ -135,7 +135,7 @@ class _Pickler:
         if record.dtype not in STORAGE_NAMES:
             raise InteropTypeError(f"libtorch has no dtype {record.dtype}.", f"Cast the tensor. {OWN_FORMAT}")
         self.memo[record] = len(self.memo)
-        code = typed_code(self.storages, record) if isinstance(record, DenseRecord) else self.sparse(record)
+        code = dense_code(self.storages, record) if isinstance(record, DenseRecord) else self.sparse(record)
         return code + pickle.LONG_BINPUT + self.memo[record].to_bytes(4, "little")
 
     def sparse(self, record: SparseRecord) -> bytes:
@@ -145,7 +145,7 @@ class _Pickler:
             )
         layout, parts = scalar_entries(record, "int64")
         head = int_code(LAYOUT_NUMBERS[layout]), ints_code(record.shape), pickle.NEWFALSE
-        tensors = [typed_code(self.storages, part) for part in parts]
+        tensors = [dense_code(self.storages, part) for part in parts]
         return call_code("torch._utils", "_rebuild_sparse_tensor", *head, *tensors, NO_HOOKS)
 
 

@@ -1,6 +1,7 @@
 """Writes what `numpy.load` reads without pickles, or for one sparse matrix `scipy.sparse.load_npz`."""
 
 import base64
+import functools
 import io
 import zlib
 from typing import Any
@@ -28,6 +29,7 @@ def _refusal(what: str, remedy: str) -> InteropError:
     return InteropTypeError(f"An .npz file cannot hold {what}.", f"{remedy} {OWN_FORMAT}")
 
 
+@functools.lru_cache(256)
 def _header(dtype: str, shape: tuple[int, ...]) -> bytes:
     output = io.BytesIO()
     npy.write_array_header_1_0(output, {"descr": np.dtype(dtype).str, "fortran_order": False, "shape": shape})

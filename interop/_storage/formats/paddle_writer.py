@@ -1,5 +1,6 @@
 """Writes the pickles that `paddle.load` reads."""
 
+import functools
 import pickle
 import struct
 from typing import Any
@@ -23,7 +24,6 @@ from interop._storage.records.paths import records_in
 from interop._storage.records.rebuilding import untied
 from interop._storage.records.tagged import without_attributes
 from interop._storage.records.tensors import DenseRecord, Record, Write, write_values
-from interop._trees.attributes import split
 
 _STORED_AS = {
     **{dtype: dtype for dtype in STANDARD_DTYPES - {"uint16", "uint32", "uint64"}},
@@ -40,11 +40,13 @@ _EMPTY_ARRAY = call_code(
 )
 
 
-def _dtype_code(name: str) -> bytes:
+@functools.lru_cache(256)
+def _before_values(name: str, shape: tuple[int, ...], nbytes: int) -> bytes:
     order, code = np.dtype(name).str[0], np.dtype(name).str[1:]
-    state = tuple_code(int_code(3), text_code(order), pickle.NONE * 3, int_code(-1) * 2, int_code(0))
-    made = call_code("numpy", "dtype", text_code(code), pickle.NEWFALSE, pickle.NEWTRUE)
-    return made + state + pickle.BUILD
+    dtype = call_code("numpy", "dtype", text_code(code), pickle.NEWFALSE, pickle.NEWTRUE)
+    dtype += tuple_code(int_code(3), text_code(order), pickle.NONE * 3, int_code(-1) * 2, int_code(0))
+    state = int_code(1) + ints_code(shape) + dtype + pickle.BUILD + pickle.NEWFALSE
+    return _EMPTY_ARRAY + pickle.MARK + state + pickle.BINBYTES8 + struct.pack("<Q", nbytes)
 
 
 class _PaddlePickler(Pickler):
@@ -54,10 +56,10 @@ class _PaddlePickler(Pickler):
         super().__init__()
         self.has_table = has_table
 
-    def add(self, node: Tree) -> None:
-        if type(node) is dict and records_in(split(node)[1]):
+    def add_attributes(self, attributes: dict[str, Any]) -> None:
+        if records_in(attributes):
             raise self.refusal("a tensor as an attribute of a dict", "Make it an item.")
-        super().add(node)
+        super().add_attributes(attributes)
 
     def add_tensor(self, record: Record) -> None:
         if not isinstance(record, DenseRecord):
@@ -67,9 +69,8 @@ class _PaddlePickler(Pickler):
             raise self.refusal(f"the dtype {record.dtype}{reason}", "Cast it.")
         if len(record.shape) > _MAX_RANK:
             raise self.refusal(f"a tensor of more than {_MAX_RANK} dimensions", "Reshape it.")
-        state = int_code(1) + ints_code(record.shape) + _dtype_code(_STORED_AS[record.dtype])
-        data = pickle.NEWFALSE + pickle.BINBYTES8 + struct.pack("<Q", record.nbytes)
-        array = [_EMPTY_ARRAY + pickle.MARK + state + data, record, pickle.TUPLE + pickle.BUILD]
+        start = _before_values(_STORED_AS[record.dtype], record.shape, record.nbytes)
+        array = [start, record, pickle.TUPLE + pickle.BUILD]
         if not self.has_table:  # then Paddle knows a tensor by the call tuple((name, array))
             name = global_code("builtins", "tuple") + text_code(f"stored_tensor_{len(self.memo)}")
             array = [name, *array, pickle.TUPLE2 + pickle.TUPLE1 + pickle.REDUCE]

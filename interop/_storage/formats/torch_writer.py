@@ -30,25 +30,36 @@ from interop._storage.records.tensors import DenseRecord, RaggedRecord, Record, 
 
 NO_HOOKS = call_code("collections", "OrderedDict")
 _ROOT = "archive/"
-_UNTYPED = {"uint16", "uint32", "uint64", *FLOAT8_DTYPES}  # Python has no storage class for these
+_UNTYPED = {
+    "uint16",
+    "uint32",
+    "uint64",
+    f"{FLOAT4}_x2",
+    *FLOAT8_DTYPES,
+}  # Python has no storage class for these
 
 
-def view_code(storages: list[DenseRecord], record: DenseRecord, kind: bytes, count: int) -> list[bytes]:
-    """The first arguments that rebuild a tensor, which gets a new storage of this class and length."""
-    storage = tuple_code(
-        text_code("storage"), kind, text_code(str(len(storages))), text_code("cpu"), int_code(count)
-    )
-    storages.append(record)
-    shape = record.shape
+@functools.lru_cache(256)
+def _around_key(dtype: str, shape: tuple[int, ...], is_typed: bool) -> tuple[bytes, bytes]:
+    """The call that rebuilds a tensor, before and after its storage's key. Models repeat a few of these."""
     strides = [math.prod(extent or 1 for extent in shape[axis + 1 :]) for axis in range(len(shape))]
-    view = storage + pickle.BINPERSID, int_code(0), ints_code(shape), ints_code(strides)
-    return [*view, pickle.NEWFALSE, NO_HOOKS]
+    view = int_code(0) + ints_code(shape) + ints_code(strides) + pickle.NEWFALSE + NO_HOOKS
+    if is_typed:
+        version, kind, count = 2, global_code("torch", f"{STORAGE_NAMES[dtype]}Storage"), math.prod(shape)
+    else:
+        version, kind = 3, global_code("torch.storage", "UntypedStorage")
+        count = math.prod(shape) * itemsize(dtype.removesuffix("_x2"))
+        view += global_code("torch", dtype)
+    start = global_code("torch._utils", f"_rebuild_tensor_v{version}") + pickle.MARK * 2
+    end = text_code("cpu") + int_code(count) + pickle.TUPLE + pickle.BINPERSID
+    return start + text_code("storage") + kind, end + view + pickle.TUPLE + pickle.REDUCE
 
 
-def typed_code(storages: list[DenseRecord], record: DenseRecord) -> bytes:
-    kind = global_code("torch", f"{STORAGE_NAMES[record.dtype]}Storage")
-    view = view_code(storages, record, kind, record.nbytes // itemsize(record.dtype))
-    return call_code("torch._utils", "_rebuild_tensor_v2", *view)
+def dense_code(storages: list[DenseRecord], record: DenseRecord, untyped_as: str | None = None) -> bytes:
+    """The tensor gets a new storage, which is of its dtype's class unless a dtype is named."""
+    storages.append(record)
+    around = _around_key(untyped_as or record.dtype, record.shape, untyped_as is None)
+    return text_code(str(len(storages) - 1)).join(around)
 
 
 def scalar_entries(record: SparseRecord, index_dtype: str | None = None) -> tuple[str, list[DenseRecord]]:
@@ -108,10 +119,7 @@ class _TorchPickler(Pickler):
             raise self.refusal(
                 f"the dtype {dtype}" + " with an odd last axis" * (dtype == FLOAT4), "Cast it."
             )
-        elif dtype not in _UNTYPED:
-            return typed_code(self.storages, record)
-        view = view_code(self.storages, record, global_code("torch.storage", "UntypedStorage"), record.nbytes)
-        return call_code("torch._utils", "_rebuild_tensor_v3", *view, global_code("torch", dtype))
+        return dense_code(self.storages, record, dtype if dtype in _UNTYPED else None)
 
     def sparse(self, record: SparseRecord) -> bytes:
         if math.prod(record.shape) >= 2**63 or record.dtype == FLOAT4:

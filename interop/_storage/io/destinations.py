@@ -15,6 +15,7 @@ from interop._storage.io.remote import RemotePlace
 from interop._storage.io.urls import place_of
 from interop._storage.records.tensors import Write
 
+_WRITE_BACK_BYTES, _BUFFER_BYTES = 1 << 23, 1 << 18
 _CANNOT_SYNC = (errno.EINVAL, errno.ENOTSUP, errno.ENOSYS, errno.EBADF)  # pipes, and some file systems
 
 
@@ -50,7 +51,25 @@ def open_destination(given: Any) -> Iterator[Write]:
     if not os.path.basename(given):
         raise IsADirectoryError(errno.EISDIR, "The path has no file name. Add one.")
     with _replacing(os.path.realpath(given), old) as file:
-        yield file.write
+        yield _writing_back(file)
+
+
+def _writing_back(file: BinaryIO) -> Write:
+    """Has the disk start on each stretch once it is written, so that little is left for the sync."""
+    if sys.platform != "linux":
+        return file.write
+    started = written = 0
+
+    def write(data: Any) -> None:
+        nonlocal started, written
+        written += file.write(data)
+        if written - started >= _WRITE_BACK_BYTES:
+            # Pages that are still dirty are sent to the disk, and stay in the cache.
+            with contextlib.suppress(OSError):
+                os.posix_fadvise(file.fileno(), started, written - started, os.POSIX_FADV_DONTNEED)
+            started = written
+
+    return write
 
 
 def _write_whole(file: Any, data: Any) -> None:
@@ -98,7 +117,7 @@ def _open_nameless(folder: str) -> BinaryIO | None:
     """A file that vanishes if the process is killed, where the system has them."""
     if sys.platform == "linux":
         with contextlib.suppress(AttributeError, OSError):  # Python may be built without the flag
-            return open(os.open(folder, os.O_TMPFILE | os.O_RDWR, 0o666), "r+b")
+            return open(os.open(folder, os.O_TMPFILE | os.O_RDWR, 0o666), "r+b", _BUFFER_BYTES)
     return None
 
 
@@ -144,7 +163,7 @@ def _replacing(path: str, old: os.stat_result | None) -> Iterator[BinaryIO]:
     temporary = os.path.join(folder, f".interop-{os.urandom(8).hex()}.tmp")
     nameless = _open_nameless(folder)
     try:
-        with nameless or open(temporary, "xb") as file:
+        with nameless or open(temporary, "xb", _BUFFER_BYTES) as file:
             _inherit(file, old)
             yield file
             _sync(file)

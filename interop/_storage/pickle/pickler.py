@@ -77,11 +77,17 @@ class Pickler:
     def add_tensor(self, record: Record) -> None:
         raise NotImplementedError
 
+    def add_attributes(self, attributes: dict[str, Any]) -> None:
+        self._add_pairs(attributes)
+        self.parts.append(pickle.BUILD)
+
     def refusal(self, what: str, remedy: str = "") -> InteropError:
         return InteropTypeError(f"{self.what} cannot hold {what}.", f"{remedy} {OWN_FORMAT}".strip())
 
     def add(self, node: Tree) -> None:
-        if isinstance(node, Record):
+        if type(node) is str:
+            self.parts.append(text_code(node))
+        elif isinstance(node, Record):
             self._add_once(node)
         elif isinstance(node, dict):
             self._add_keyed(node)
@@ -108,8 +114,6 @@ class Pickler:
                 return float_code(value)
             case complex():
                 return call_code("builtins", "complex", float_code(value.real), float_code(value.imag))
-            case str():
-                return text_code(value)
         raise self.refusal(f"a {type_name(value)}", "Store it as text or numbers.")
 
     def _add_once(self, record: Record) -> None:
@@ -150,8 +154,7 @@ class Pickler:
             self.add(without_attributes(node))
         elif attributes:
             self._add_pairs(items, call_code("collections", "OrderedDict"))
-            self._add_pairs(attributes)
-            self.parts.append(pickle.BUILD)
+            self.add_attributes(attributes)
         else:
             self._add_pairs(items)
 

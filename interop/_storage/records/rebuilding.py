@@ -7,7 +7,7 @@ from typing import Any
 from interop._base.aliases import Tree
 from interop._base.opaque import Opaque
 from interop._storage.limits import MAX_ITEMS
-from interop._storage.records.paths import branches
+from interop._storage.records.paths import branches, records_in
 from interop._storage.records.tagged import dict_like
 from interop._storage.records.tensors import DenseRecord, Record, is_value
 from interop._trees.walk import BoundedWalk
@@ -61,4 +61,4 @@ def _twin(record: Record) -> Record:
 
 def untied(tree: Tree) -> Tree:
     """For a format in which a repeat is always a tie: each appearance of a value is a record of its own."""
-    return Untying(_twin, is_value).rebuilt(tree)
+    return Untying(_twin, is_value).rebuilt(tree) if any(map(is_value, records_in(tree))) else tree
