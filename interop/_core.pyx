@@ -10,7 +10,7 @@ from types import ModuleType
 
 import numpy as np
 
-from interop._base import cuda, devices, dtypes, errors, memory
+from interop._base import cuda, devices, dtypes, errors, memory, thread_limits
 from interop._base.errors import InteropBufferError, InteropError, InteropMemoryError, InteropTypeError
 from interop._base.ragged import Ragged
 
@@ -18,6 +18,8 @@ include "_native/declarations.pxi"
 include "_native/upcalls.pxi"
 include "_native/dtypes.pxi"
 include "_native/buffer.pxi"
+include "_native/memory.pxi"
+include "_native/threads.pxi"
 include "_native/arrays.pxi"
 include "_native/layout.pxi"
 include "_native/copies.pxi"
@@ -39,17 +41,12 @@ include "_native/padding.pxi"
 include "_native/indices.pxi"
 include "_native/sparse.pxi"
 
-
-def threads_for(int64_t nbytes):
-    """How many threads a copy of this size would use."""
-    return thread_count(nbytes)
-
-
 cnp.import_array()
 fill_dtype_tables()
+settle_thread_limit()
 release_init(&passing, pass_fences)
 atexit.register(close)
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=after_fork)
 # Pending calls run only on the main thread, which may be blocked while others drop results.
-gc.callbacks.append(drain)
+gc.callbacks.append(after_collection)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import partial
+from itertools import repeat
 from operator import itemgetter
 from typing import Any
 
@@ -24,7 +25,7 @@ from interop._convert import (
     is_number_list,
     warn_of_leftovers,
 )
-from interop._core import Gathered, Request, find_request, join_plainly, joined_in_place, shielded
+from interop._core import Gathered, Request, find_request, join_fields, join_plainly, joined_in_place, shielded, types_among
 from interop._protocol.registry import backend_of_type
 from interop._trees.containers import is_container
 from interop._trees.walk import Walk, flatten
@@ -72,6 +73,9 @@ def stacked(xs: Iterable[Any], to: Target, shaping: Shaping) -> Tree:
         request = home_request(items[0], source) if to is None else find_request(to)
         if shaping is PLAIN and (joined := join_plainly(items, request)) is not None:
             return joined
+    elif type(items[0]) is dict and to is not None and shaping is PLAIN:
+        if (joined := join_fields(items, find_request(to))) is not None:
+            return joined
     elif not (is_container(items[0]) or type(items[0]) is Gathered):
         classify(items[0], alone=True)
     request = _first_home(items).replace(commit=False) if to is None else find_request(to)
@@ -103,7 +107,7 @@ def _listed(xs: Iterable[Any]) -> list[Any]:
         raise InteropValueError(
             "There is nothing to stack, so the result has no shape.", "Pass at least one item."
         )
-    if any(issubclass(cls, SEQUENCES) for cls in set(map(type, items))):
+    if any(map(issubclass, types_among(items), repeat(SEQUENCES))):
         return [host_array(item) if isinstance(item, SEQUENCES) else item for item in items]
     return items
 
@@ -138,7 +142,7 @@ def _common_kind(items: list[Any]) -> str:
 
 
 def _require_kind(items: list[Any], kind: str) -> None:
-    if type(items[0]) in _TELLING_TYPES and len(set(map(type, items))) == 1:
+    if type(items[0]) in _TELLING_TYPES and len(types_among(items)) == 1:
         return
     for index, item in enumerate(items):
         is_open = type(item) is list and (kind == "a list" or (not item and kind == "a plain value"))

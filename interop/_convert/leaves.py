@@ -16,7 +16,7 @@ from interop._convert.ragged_sources import holds_lists, ragged_of_rows
 from interop._convert.table_export import require_castable
 from interop._convert.ties import Repeats
 from interop._convert.unknown import UNKNOWN
-from interop._core import LoadedBackend, Request, convert_tree
+from interop._core import LoadedBackend, Request, convert_tree, viewers_by_type
 from interop._integrations.tables.columns import read_table
 from interop._integrations.tables.views import viewer_for
 from interop._trees.containers import registered_base
@@ -114,7 +114,8 @@ def map_tensors(visit: Callable[[Tensor, LoadedBackend], Any], tree: Tree, reque
 
 def convert_other(x: Tree, request: Request) -> Tree:
     """Converts anything whose type the compiled path has not met."""
-    if viewer_for(type(x)) and not registered_base(type(x)):
+    if (viewer := viewer_for(type(x))) and not registered_base(type(x)):
+        viewers_by_type[type(x)] = viewer
         return _convert(x, UNKNOWN, request) if request.dtype else request.convert(x, UNKNOWN)
     if source := classify(x, alone=True):
         return _convert(*as_tensor(x, source, request.pad), request)

@@ -395,39 +395,3 @@ cdef Buffer buffer_of_shape(shape, strides, int number, char* data):
         buffer.dims[buffer.rank + axis] = 0 if strides is None else strides[axis]
     buffer.measure(strides is not None)
     return buffer
-
-
-cdef int give_memory(Buffer buffer, bint zeroed) except -1:
-    # NumPy's allocator asks for huge pages. A small block comes quicker as a bytes object that no one else sees.
-    cdef cnp.npy_intp length = buffer.nbytes + ALIGNMENT
-    if buffer.nbytes >= CHECKED_BYTES:
-        memory.require_tensor(buffer.shape, buffer.dtype)
-    if zeroed or length > KEEP_GIL_BYTES:
-        buffer.owner = cnp.PyArray_ZEROS(1, &length, cnp.NPY_UINT8, 0) if zeroed else cnp.PyArray_EMPTY(
-            1, &length, cnp.NPY_UINT8, 0)
-        buffer.data = cnp.PyArray_BYTES(buffer.owner)
-    else:
-        buffer.owner = PyBytes_FromStringAndSize(NULL, length)
-        buffer.data = PyBytes_AS_STRING(buffer.owner)
-    buffer.data += -<uintptr_t>buffer.data % ALIGNMENT
-    return 0
-
-
-def allocate(shape, dtype, *, bint zeroed=False):
-    """Returns a `Buffer` of new host memory that every backend can share, in C order and aligned to 64 bytes.
-
-    Args:
-        shape: Its shape.
-        dtype: The name of its dtype.
-        zeroed: Whether to fill it with zeros. Otherwise it is uninitialised.
-
-    Raises:
-        InteropError: It would not fit in the memory that is free.
-
-    Example:
-        >>> allocate((2,), "int8", zeroed=True).to_numpy()
-        array([0, 0], dtype=int8)
-    """
-    cdef Buffer buffer = buffer_of_shape(shape, None, dtype_by_name(dtype), NULL)
-    give_memory(buffer, zeroed)
-    return buffer

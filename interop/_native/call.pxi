@@ -7,6 +7,8 @@ cdef enum:
 cdef dict backends_by_name = {}
 cdef dict backends_by_type = {}
 cdef dict requests = {}
+cdef dict known_viewers = {}  # by type, for tables: each gives the memory of one, or None
+viewers_by_type = known_viewers
 cdef list recent_calls = [None] * RECENT_CALLS
 
 
@@ -124,15 +126,22 @@ cpdef object convert_any(x, target, dtype, device, layout, copy, pad, numbers):
 cdef object convert_unowned(x, Request request):
     if type(x) is dict or (is_row(x) and x and (type(x[0]) is dict or type(x[0]) in backends_by_type)):
         return convert_tree(x, request)
-    cdef Buffer made = buffer_of_numbers(x)
-    result = None if made is None else request.adopt(x, made, made.number)
+    cdef Buffer made
+    if (viewer := known_viewers.get(type(x))) is not None:
+        result = request.deliver_view(x, viewer)
+    else:
+        made = buffer_of_numbers(x)
+        result = None if made is None else request.adopt(x, made, made.number)
     return upcalls().convert_other(x, request) if result is None else result
 
 
 cpdef object convert_tree(x, Request request):
+    request = request.twin()
+    request.copies = {}
+    if type(x) is dict and (fields := convert_fields(x, request)) is not None:
+        return fields
     cdef Walk walk = upcalls().converting()
-    walk.request = request.twin()
-    walk.request.copies = {}
+    walk.request = request
     result = walk.start(x, not request.numbers, True)
     if walk.passed:
         walk.warn_of_passed(x, request)

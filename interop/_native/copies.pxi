@@ -7,13 +7,18 @@ cdef inline int swapped_bytes(Buffer buffer) except -1:
     return buffer.size // 2 if DTYPE_NAMES[buffer.number].startswith("complex") else buffer.size
 
 
+cdef inline int64_t effort_of(Buffer buffer, int64_t nbytes) noexcept:
+    """In the bytes of a plain copy that takes as long."""
+    return nbytes if buffer.compact else 3 * min(nbytes, INT64_MAX // 3)
+
+
 cdef int write_values(Buffer buffer, char* out) except -1:
     cdef int swap = swapped_bytes(buffer), threads
     cdef int64_t* strides = buffer.dims + buffer.rank
     buffer.require_host()
     cdef bint odd_booleans = has_odd_booleans(buffer)
     if buffer.nbytes > KEEP_GIL_BYTES:
-        threads = thread_count(buffer.nbytes)
+        threads = copy_thread_count(effort_of(buffer, buffer.nbytes))
         with nogil:
             strided_copy(out, buffer.data, buffer.rank, buffer.dims, strides, buffer.size, swap, threads)
     elif buffer.nbytes and buffer.compact and not swap:
@@ -46,7 +51,7 @@ cdef bint write_as(Buffer buffer, char* out, int number, bint checked) except -1
     if not cast_exists(cast):
         return False
     if buffer.nbytes > KEEP_GIL_BYTES:
-        threads = thread_count(max(buffer.nbytes, count * item_bytes(number)))
+        threads = copy_thread_count(effort_of(buffer, max(buffer.nbytes, count * item_bytes(number))))
         with nogil:
             declined = strided_cast(out, buffer.data, buffer.rank, buffer.dims, strides, cast, swap, threads)
     elif count == 0 or (buffer.compact and not swap):

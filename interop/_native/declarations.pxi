@@ -12,7 +12,7 @@ from cpython.ref cimport Py_DECREF, Py_INCREF, Py_XDECREF
 from cpython.weakref cimport PyWeakref_NewRef
 from libc.stdint cimport INT64_MAX, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t, uintptr_t
 from libc.stdlib cimport free, llabs, malloc
-from libc.string cimport memcmp, memcpy, memset
+from libc.string cimport memcmp, memcpy, memmove, memset
 
 cdef extern from "compiler.h" nogil:
     bint multiply_overflows(int64_t, int64_t, int64_t*)
@@ -88,7 +88,10 @@ cdef extern from "release.h":
     void release_after_fork()
 
 cdef extern from "parallel.h" nogil:
-    int thread_count(int64_t nbytes)
+    int threads_to_wake(int64_t nbytes)
+    int threads_to_copy(int64_t nbytes)
+    long thread_limit()
+    void ignore_thread_limit()
 
 cdef extern from "cast.h" nogil:
     ctypedef struct Cast:
@@ -103,6 +106,7 @@ cdef extern from "copy.h" nogil:
                       const int64_t* strides, Cast, int swap, int threads)
     void strided_copy(char* out, const char* source, int ndim, const int64_t* shape,
                       const int64_t* strides, int itemsize, int swap, int threads)
+    void gather_rows(char* out, const char* const* rows, int64_t count, int64_t nbytes, int threads)
 
 cdef extern from "indices.h" nogil:
     enum: MAX_SPARSE_AXES, OUT_OF_RANGE, OUT_OF_ORDER

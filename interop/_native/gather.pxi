@@ -50,7 +50,7 @@ cdef class Gatherer(Walk):
         return (self.target is None or self.target is source) and source.has_in_graph((x,))
 
     cdef object step(self, node):
-        if node is None or type(node) in (str, int, float, bool):
+        if is_plain_value(node):
             return node
         cdef LoadedBackend source = backends_by_type.get(type(node))
         cdef Buffer values = None

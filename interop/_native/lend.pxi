@@ -171,7 +171,7 @@ cdef object feed_capsule(Buffer buffer, consumer, tuple args):
         drop_hold(loan)
 
 
-def drain(*unused):
+def drain():
     """Runs the releases that deleters have queued."""
     request_passing()
     release_drain()

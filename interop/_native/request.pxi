@@ -131,6 +131,9 @@ cdef class Request:
         if not self.stays_plain:
             return upcalls().run_plan(x, source, self, None)
         if source is not target:
+            if self.copy is not False and (self.copy is True or source.has_other_dtype(x, self.dtype)):
+                if (result := self.deliver_read(x, source)) is not None:
+                    return result
             exported = source.export(x, target, self.copy is False)
         else:
             # The planner returns some tensors as they are, and leaves others to the framework's own calls.
@@ -142,6 +145,14 @@ cdef class Request:
                 source.name_writer(<Buffer>exported, x)
         result = self.deliver(x, <Buffer>exported) if type(exported) is Buffer else None
         return upcalls().run_plan(x, source, self, exported) if result is None else result
+
+    cdef object deliver_read(self, x, LoadedBackend source):
+        """Memory that is sure to be copied need not be readied for sharing. None if it is not that plain."""
+        cdef Buffer buffer = source.read_quickly(x)
+        if buffer is None or (self.copy is not True and buffer.number == self.number):
+            return None
+        source.name_writer(buffer, x)
+        return self.deliver(x, buffer)
 
     cdef inline bint is_ours_to_make(self, int number) except -1:
         """For a copy or a cast within one framework, of a tensor that has this dtype."""
@@ -221,6 +232,18 @@ cdef class Request:
         if result is not None and made.number != original and self.number < 0 and made.nbytes:
             upcalls().note_narrowing(DTYPE_NAMES[original], self.target)
         return result
+
+    cdef object deliver_view(self, x, viewer):
+        """For an object of no backend, whose memory `viewer` may give. None if the planner has to decide."""
+        if self.number >= 0 or self.commit or not self.stays_plain:
+            return None
+        try:
+            buffer = viewer(x)
+            return None if buffer is None else self.deliver(x, buffer)
+        except (InteropError, Warning):
+            raise
+        except Exception as error:
+            raise errors.conversion_failed(x, self.target.name, error) from error
 
     cdef object adopt(self, x, Buffer made, int original):
         """Converts new memory that holds the values of `x`, once of the dtype `original`, or gives None."""

@@ -34,14 +34,15 @@ cdef inline Indices indices_in(Buffer buffer, int64_t start, int64_t step) noexc
     return Indices(buffer.data + start * buffer.size, step * buffer.size, buffer.size == 8)
 
 
-cdef bint is_canonical_csr(Buffer pointers, Buffer columns, const int64_t* shape, int64_t count) noexcept:
+cdef bint is_canonical_csr(Buffer pointers, Buffer columns, const int64_t* shape, int64_t count) except -1:
     if shape[0] == INT64_MAX or not (is_vector(pointers, shape[0] + 1) and is_vector(columns, count)):
         return False
     cdef Indices starts = indices_in(pointers, 0, 1), vector = indices_in(columns, 0, 1)
     cdef int64_t last = (<int64_t*>pointers.data)[shape[0]] if pointers.size == 8 else (<int32_t*>pointers.data)[shape[0]]
+    cdef int threads = thread_count(4 * count)
     with nogil:
         return (last == count and pointers_rise(starts, shape[0])
-                and not scan_csr(starts, shape[0], vector, shape[1], thread_count(4 * count)))
+                and not scan_csr(starts, shape[0], vector, shape[1], threads))
 
 
 cdef bint is_canonical_coo(list indices, bint transposed, const int64_t* shape, int rank, int64_t count) except -1:
@@ -58,8 +59,9 @@ cdef bint is_canonical_coo(list indices, bint transposed, const int64_t* shape, 
             vectors[axis] = indices_in(indices[axis], 0, 1)
     else:
         return False
+    cdef int threads = thread_count(8 * count)
     with nogil:
-        return not scan_coo(vectors, shape, rank, count, thread_count(8 * count))
+        return not scan_coo(vectors, shape, rank, count, threads)
 
 
 def is_canonical(tuple extents, layout, form, DenseFields given not None, list parts not None):

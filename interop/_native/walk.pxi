@@ -2,6 +2,9 @@
 
 cdef int MAX_DEPTH = errors.MAX_DEPTH
 
+cdef enum:
+    FEW_FIELDS = 16
+
 
 cdef class Walk:
     """Rebuilds a tree from the leaves up. It refuses cycles and deep nesting, and gives errors their path.
@@ -48,7 +51,7 @@ cdef class Walk:
     cdef object step(self, node):
         if self.finished is None:
             return self.expand(node)
-        if self.request is not None and self.opens_builtins and (node is None or type(node) in (str, int, float, bool)):
+        if self.request is not None and self.opens_builtins and is_plain_value(node):
             return node
         cdef object key = identity(node)
         result = self.finished.get(key, self)
@@ -64,7 +67,7 @@ cdef class Walk:
         if not (self.opens_builtins and (cls is dict or cls is list or cls is tuple)):
             source = backends_by_type.get(cls) if self.opens_builtins else None
             if source is not None:
-                return self.leaf(node) if self.request is None else self.convert(node, <LoadedBackend>source)
+                return self.leaf(node) if self.request is None else convert_leaf(node, source, self.request)
             items = self.children(node)
             if items is None:
                 return self.leaf(node)
@@ -82,13 +85,46 @@ cdef class Walk:
         del self.parents[-1], self.keys[-1]
         return self.rebuild(node, result) if items is not None else tuple(result) if cls is tuple else result
 
-    cdef object convert(self, node, LoadedBackend source):
+
+cdef inline bint is_plain_value(node) noexcept:
+    return node is None or type(node) in (str, int, float, bool)
+
+
+cdef object convert_leaf(node, LoadedBackend source, Request request):
+    try:
+        if request.number < 0:
+            return request.convert(node, source)
+        return request.for_leaf(node, source.dtype_of).convert(node, source)
+    except InteropError:
+        # Asked only now, so that tensors do not pay for the question.
+        if source.adapter.is_numeric(node):
+            raise
+        return node
+
+
+cdef dict convert_fields(dict fields, Request request):
+    """A few distinct tensors and plain values by name, as most batches are, need no walk. Else None."""
+    cdef PyObject* tensors[FEW_FIELDS]
+    cdef int count = 0, index
+    if len(fields) > FEW_FIELDS or request.numbers:
+        return None
+    cdef dict result = fields.copy()  # which no other thread can change
+    for node in result.values():
+        if not is_plain_value(node):
+            for index in range(count):
+                if tensors[index] == <PyObject*>node:
+                    return None
+            if count == FEW_FIELDS or type(node) not in backends_by_type:
+                return None
+            tensors[count] = <PyObject*>node
+            count += 1
+    for key, node in result.items():
         try:
-            if self.request.number < 0:
-                return self.request.convert(node, source)
-            return self.request.for_leaf(node, source.dtype_of).convert(node, source)
-        except InteropError:
-            # Asked only now, so that tensors do not pay for the question.
-            if source.adapter.is_numeric(node):
-                raise
-            return node
+            if not is_plain_value(node):
+                if (source := backends_by_type.get(type(node))) is None:  # a backend was registered meanwhile
+                    return None
+                result[key] = convert_leaf(node, source, request)
+        except InteropError as error:
+            error.path = f"[{key!r}]{error.path}"
+            raise
+    return result

@@ -21,7 +21,7 @@ from interop._base.errors import (
     summary,
 )
 from interop._base.ragged import Ragged
-from interop._core import LoadedBackend, caches
+from interop._core import LoadedBackend, caches, settle_thread_limit
 from interop._protocol.built_ins import BUILT_INS
 
 if TYPE_CHECKING:
@@ -159,6 +159,7 @@ def _working_adapters(entries: Iterable[Entry]) -> list["Backend"]:
 def _load(entry: Entry) -> LoadedBackend:
     if entry.loaded is None:
         adapter = _adapter(entry)
+        settle_thread_limit()
         try:
             loaded = _start(adapter)
         except Exception as error:

@@ -14,6 +14,7 @@ from interop._base.dtypes import is_numeric
 from interop._base.errors import InteropError, InteropTypeError, InteropValueError, summary, type_name
 from interop._base.ragged import Ragged
 from interop._base.spec import Spec
+from interop._core import viewers_by_type
 from interop._integrations import attrs, geometric, pydantic, transformers
 from interop._protocol.producers import has_protocol
 from interop._protocol.registry import backend_of_type, imported_adapters
@@ -87,6 +88,7 @@ def register_container(
             f"{cls!r} is built in, or is a backend's tensor.", "Register a class of your own."
         )
     _registered[cls] = flatten, unflatten
+    viewers_by_type.clear()
 
 
 def is_standard(node: object) -> bool:

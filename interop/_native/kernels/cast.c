@@ -11,6 +11,7 @@
 #if defined(_MSC_VER) && defined(__clang__) /* before version 19, it declares only what the whole file may use */
 #include <smmintrin.h>
 #include <avxintrin.h>
+#include <avx2intrin.h>
 #include <f16cintrin.h>
 #endif
 #elif defined(__aarch64__) && !defined(INTEROP_NO_SIMD)
@@ -74,7 +75,9 @@ static int widen_halves_portably(ITEMS) {
     CHECKED_LOOP(uint16_t, int32_t, decode_small(x, HALF), HAS_PAYLOAD(x & 0x7fff, 0x7c00, 0x7e00));
 }
 
-/* The processor's own instructions agree with those two, but for NaNs. So a run that has one is done again. */
+static int pack_bfloats_portably(ITEMS) { LOOP(int32_t, uint16_t, encode_bfloat16(x)); }
+
+/* The processor's own instructions agree with those three, but for NaNs. So a run that has one is done again. */
 #ifdef WITH_AVX2
 AVX2 static int pack_halves(ITEMS) {
     int64_t done = 0;
@@ -98,6 +101,26 @@ AVX2 static int widen_halves(ITEMS) {
     }
     if (_mm256_movemask_ps(nans)) done = 0;
     return done < count && widen_halves_portably(out + 4 * done, in + 2 * done, count - done);
+}
+
+AVX2 static inline __m256i round_to_bfloats(__m256i bits) {
+    __m256i odd = _mm256_and_si256(_mm256_srli_epi32(bits, 16), _mm256_set1_epi32(1));
+    return _mm256_srli_epi32(_mm256_add_epi32(_mm256_add_epi32(bits, _mm256_set1_epi32(0x7fff)), odd), 16);
+}
+
+AVX2 static int pack_bfloats(ITEMS) {
+    int64_t done = 0;
+    __m256 nans = _mm256_setzero_ps();
+    for (; done + 16 <= count; done += 16) {
+        const float *wide = (const float *)(in + 4 * done);
+        __m256 low = _mm256_loadu_ps(wide), high = _mm256_loadu_ps(wide + 8);
+        nans = _mm256_or_ps(nans, _mm256_cmp_ps(low, high, _CMP_UNORD_Q));
+        __m256i mixed = _mm256_packus_epi32(round_to_bfloats(_mm256_castps_si256(low)),
+                                            round_to_bfloats(_mm256_castps_si256(high)));
+        _mm256_storeu_si256((__m256i *)(out + 2 * done), _mm256_permute4x64_epi64(mixed, 0xd8));
+    }
+    if (_mm256_movemask_ps(nans)) done = 0;
+    return done < count && pack_bfloats_portably(out + 2 * done, in + 4 * done, count - done);
 }
 #elif defined(WITH_NEON)
 static int pack_halves(ITEMS) {
@@ -144,9 +167,8 @@ ALWAYS_INLINE int widen(ITEMS, int from, Run halves) {
     LOOP(uint8_t, int32_t, decode_small(x, format));
 }
 
-ALWAYS_INLINE int pack(ITEMS, int to, Run halves) {
-    if (to == F16) return halves(out, in, count);
-    if (to == BF16) LOOP(int32_t, uint16_t, encode_bfloat16(x));
+ALWAYS_INLINE int pack(ITEMS, int to, Run halves, Run bfloats) {
+    if (to == F16 || to == BF16) return (to == F16 ? halves : bfloats)(out, in, count);
     const Format format = float8_format(to);
     LOOP(int32_t, uint8_t, encode_small(x, format));
 }
@@ -194,7 +216,8 @@ ALWAYS_INLINE int convert(ITEMS, int from, int to, Cast cast) {
     FROM_FLOAT(double)
 }
 
-ALWAYS_INLINE int cast_blocks(char *out, const char *in, int64_t count, Cast cast, Run widening, Run packing) {
+ALWAYS_INLINE int cast_blocks(char *out, const char *in, int64_t count, Cast cast, Run widening, Run packing,
+                              Run bfloats) {
     _Alignas(64) char widened[8 * BLOCK], converted[4 * BLOCK];
     const int wide = widened_type(cast.from), unpacked = is_small_float(cast.to) ? F32 : cast.to;
     for (int64_t start = 0; start < count; start += BLOCK) {
@@ -211,14 +234,14 @@ ALWAYS_INLINE int cast_blocks(char *out, const char *in, int64_t count, Cast cas
             if (convert(next, block, length, wide, unpacked, cast)) return 1;
             block = next;
         }
-        if (cast.to != unpacked && pack(result, block, length, cast.to, packing)) return 1;
+        if (cast.to != unpacked && pack(result, block, length, cast.to, packing, bfloats)) return 1;
     }
     return 0;
 }
 
 #ifdef WITH_AVX2
 AVX2 static int cast_with_avx2(char *out, const char *in, int64_t count, Cast cast) {
-    return cast_blocks(out, in, count, cast, widen_halves, pack_halves);
+    return cast_blocks(out, in, count, cast, widen_halves, pack_halves, pack_bfloats);
 }
 #endif
 
@@ -231,8 +254,8 @@ int cast_items(char *out, const char *in, int64_t count, Cast cast) {
     if (has_avx2()) return cast_with_avx2(out, in, count, cast);
 #endif
 #ifdef WITH_NEON
-    return cast_blocks(out, in, count, cast, widen_halves, pack_halves);
+    return cast_blocks(out, in, count, cast, widen_halves, pack_halves, pack_bfloats_portably);
 #else
-    return cast_blocks(out, in, count, cast, widen_halves_portably, pack_halves_portably);
+    return cast_blocks(out, in, count, cast, widen_halves_portably, pack_halves_portably, pack_bfloats_portably);
 #endif
 }

@@ -167,7 +167,7 @@ static void choose_axes(Copy *copy, int count) {
     copy->outer_count = count;
 }
 
-static void choose_tile(Copy *copy) {
+static void choose_tile(Copy *copy, int64_t share) {
     int64_t size = copy->size, items;
     if (copy->transposing) {
         items = STAGE_BYTES / size;
@@ -176,7 +176,8 @@ static void choose_tile(Copy *copy) {
         int64_t rows = LESSER(copy->rows.extent, side);
         copy->tile_columns = LESSER(copy->columns.extent, rows < side ? items / rows / 16 * 16 : side);
     } else {
-        items = (!is_in_runs(copy) ? STAGE_BYTES : copy->cast ? CAST_RUN_BYTES : RUN_BYTES) / size;
+        int64_t most = !is_in_runs(copy) ? STAGE_BYTES : copy->cast ? CAST_RUN_BYTES : RUN_BYTES;
+        items = LESSER(most, share < STAGE_BYTES ? STAGE_BYTES : share / 4096 * 4096) / size;
         copy->tile_columns = LESSER(copy->columns.extent, items);
     }
     int64_t rows = items / copy->tile_columns;
@@ -191,7 +192,9 @@ static int copy_all(char *out, const char *in, int ndim, const int64_t *shape, c
     copy.out = out, copy.in = in, copy.size = itemsize, copy.swap = swap, copy.cast = cast;
     atomic_init(&copy.declined, 0);
     choose_axes(&copy, simplify(copy.outer, ndim, shape, strides, itemsize));
-    choose_tile(&copy);
+    int64_t bytes = itemsize;
+    for (int i = 0; i < ndim; i++) bytes *= shape[i];
+    choose_tile(&copy, threads > 1 ? bytes / (4 * threads) : INT64_MAX);
     int64_t tiles = copy.row_tiles * copy.column_tiles;
     for (int i = 0; i < copy.outer_count; i++) tiles *= copy.outer[i].extent;
     parallel_claims(BEST_TASK, &copy, tiles, threads);
@@ -206,4 +209,15 @@ void strided_copy(char *out, const char *in, int ndim, const int64_t *shape, con
 int strided_cast(char *out, const char *in, int ndim, const int64_t *shape, const int64_t *strides, Cast cast,
                  int swap, int threads) {
     return copy_all(out, in, ndim, shape, strides, SIZE_OF(cast.from), &cast, swap, threads);
+}
+
+typedef struct { char *out; const char *const *rows; int64_t bytes; } Rows;
+
+static void copy_rows(void *context, int64_t begin, int64_t end) {
+    const Rows *rows = context;
+    for (int64_t r = begin; r < end; r++) memcpy(rows->out + r * rows->bytes, rows->rows[r], rows->bytes);
+}
+
+void gather_rows(char *out, const char *const *rows, int64_t count, int64_t bytes, int threads) {
+    parallel_claims(copy_rows, &(Rows){out, rows, bytes}, count, threads);
 }

@@ -10,5 +10,7 @@ void strided_copy(char *out, const char *in, int ndim, const int64_t *shape, con
 /* The same with a cast. Returns 1 if `cast_items` declined a value. */
 int strided_cast(char *out, const char *in, int ndim, const int64_t *shape, const int64_t *strides, Cast cast,
                  int swap, int threads);
+/* Writes `count` runs of as many bytes each, one after another. */
+void gather_rows(char *out, const char *const *rows, int64_t count, int64_t bytes, int threads);
 
 #endif

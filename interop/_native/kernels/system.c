@@ -1,63 +1,17 @@
-/* Threads live for one call. With no pool there is nothing to repair after fork. */
 #define _GNU_SOURCE
+#define _CRT_SECURE_NO_WARNINGS /* MSVC's, about getenv */
 #include "system.h"
 
-#include <stdatomic.h>
 #include <stdlib.h>
+#include <string.h>
+
+#define LIMIT "OMP_NUM_THREADS"
 
 #ifdef _WIN32
 #define WIN32_LEAN_AND_MEAN
-#include <process.h>
+#include <stdatomic.h>
 #include <windows.h>
-typedef SRWLOCK Lock;
-typedef CONDITION_VARIABLE Signal;
-#define NEW_LOCK SRWLOCK_INIT
-#define NEW_SIGNAL CONDITION_VARIABLE_INIT
-#define lock AcquireSRWLockExclusive
-#define unlock ReleaseSRWLockExclusive
-#define notify WakeConditionVariable
-#define await(signal, held) SleepConditionVariableSRW(signal, held, INFINITE, 0)
-#define destroy(signal, held)
-#else
-#include <pthread.h>
-#include <sched.h>
-#include <unistd.h>
-typedef pthread_mutex_t Lock;
-typedef pthread_cond_t Signal;
-#define NEW_LOCK PTHREAD_MUTEX_INITIALIZER
-#define NEW_SIGNAL PTHREAD_COND_INITIALIZER
-#define lock pthread_mutex_lock
-#define unlock pthread_mutex_unlock
-#define notify pthread_cond_signal
-#define await pthread_cond_wait
-#define destroy(signal, held) (pthread_cond_destroy(signal), pthread_mutex_destroy(held))
-#endif
 
-typedef struct {
-    Member member;
-    void *work;
-    int64_t unfinished;
-    atomic_int arrivals, holders;
-    Lock guard;
-    Signal finished;
-#ifdef __GLIBC__
-    cpu_set_t allowed;
-#endif
-} Team;
-
-static void take_part(Team *team, int member) {
-    int64_t done = team->member(team->work, member);
-    lock(&team->guard);
-    if (!(team->unfinished -= done)) notify(&team->finished);
-    while (member == 0 && team->unfinished) await(&team->finished, &team->guard);
-    unlock(&team->guard);
-    if (atomic_fetch_sub(&team->holders, 1) > 1) return;
-    destroy(&team->finished, &team->guard);
-    free(team->work);
-    free(team);
-}
-
-#ifdef _WIN32
 int usable_cores(void) {
     DWORD_PTR allowed, all;
     int count = 0;
@@ -71,21 +25,22 @@ int has_avx2(void) { return IsProcessorFeaturePresent(40); } /* PF_AVX2_INSTRUCT
 
 void yield_thread(void) { SwitchToThread(); }
 
-static unsigned __stdcall help(void *argument) {
-    Team *team = argument;
-    take_part(team, atomic_fetch_add(&team->arrivals, 1) + 1);
-    return 0;
+int64_t nanoseconds(void) {
+    LARGE_INTEGER ticks, rate;
+    QueryPerformanceCounter(&ticks), QueryPerformanceFrequency(&rate);
+    return (int64_t)((double)ticks.QuadPart * (1e9 / (double)rate.QuadPart));
 }
 
-/* Returns how many started. */
-static int start_helpers(Team *team, int count) {
-    int started = 0;
-    for (uintptr_t helper; started < count && (helper = _beginthreadex(NULL, 0, help, team, 0, NULL)); started++)
-        CloseHandle((HANDLE)helper);
-    return started;
-}
+/* Windows copies what it is given, so there a later 1 cannot be told from the one that is ignored. */
+static atomic_int ignores_one;
+void ignore_thread_limit(void) { ignores_one = 1; }
+static int is_ignored(const char *setting) { return ignores_one && !strcmp(setting, "1"); }
 
 #else
+#include <sched.h>
+#include <time.h>
+#include <unistd.h>
+
 int usable_cores(void) {
 #ifdef __linux__
     cpu_set_t allowed;
@@ -100,43 +55,19 @@ int has_avx2(void) { return __builtin_cpu_supports("avx2"); }
 
 void yield_thread(void) { sched_yield(); }
 
-static void *help(void *argument) {
-    Team *team = argument;
-#ifdef __GLIBC__
-    sched_setaffinity(0, sizeof team->allowed, &team->allowed);
-#endif
-    take_part(team, atomic_fetch_add(&team->arrivals, 1) + 1);
-    return NULL;
+int64_t nanoseconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
 }
 
-static int start_helpers(Team *team, int count) {
-    pthread_attr_t attributes;
-    int started = 0;
-    if (pthread_attr_init(&attributes)) return 0;
-    pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
-#ifdef __GLIBC__
-    /* Linux often queues a new thread behind its parent for longer than a copy takes, so it starts elsewhere. */
-    if (sched_getaffinity(0, sizeof team->allowed, &team->allowed) == 0) {
-        cpu_set_t others = team->allowed;
-        CPU_CLR(sched_getcpu(), &others);
-        if (CPU_COUNT(&others)) pthread_attr_setaffinity_np(&attributes, sizeof others, &others);
-    }
-#endif
-    for (pthread_t helper; started < count && pthread_create(&helper, &attributes, help, team) == 0;) started++;
-    pthread_attr_destroy(&attributes);
-    return started;
-}
+/* The environment keeps this very string, so everyone else reads the same value, and we know it by its address. */
+static char ignored[] = LIMIT "=1";
+void ignore_thread_limit(void) { putenv(ignored); }
+static int is_ignored(const char *setting) { return setting == ignored + sizeof LIMIT; }
 #endif
 
-void run_team(Member member, void *work, int64_t units, int threads) {
-    Team *team = malloc(sizeof *team);
-    if (!team) {
-        member(work, 0);
-        free(work);
-        return;
-    }
-    *team = (Team){.member = member, .work = work, .unfinished = units, .guard = NEW_LOCK, .finished = NEW_SIGNAL};
-    atomic_init(&team->holders, threads);
-    atomic_fetch_sub(&team->holders, threads - 1 - start_helpers(team, threads - 1));
-    take_part(team, 0);
+long thread_limit(void) {
+    const char *setting = getenv(LIMIT);
+    return setting && !is_ignored(setting) ? strtol(setting, NULL, 10) : 0;
 }

@@ -5,15 +5,13 @@
 #include <stdint.h>
 
 int usable_cores(void);
+/* What OMP_NUM_THREADS allows, or 0 if it sets no limit. */
+long thread_limit(void);
+/* Says that its present value of 1 is not the user's. It counts again once it is set again. */
+void ignore_thread_limit(void);
 /* Every processor with AVX2 has F16C too. */
 int has_avx2(void);
 void yield_thread(void);
-
-/* Does some of the work, and returns how many units that was. Member 0 is the caller. */
-typedef int64_t (*Member)(void *work, int member);
-
-/* Runs `member` on up to `threads` threads, and returns once `units` are done. A helper may start late and
- * outlive the call, so `work` comes from malloc, and the last thread to leave frees it. */
-void run_team(Member member, void *work, int64_t units, int threads);
+int64_t nanoseconds(void);
 
 #endif
