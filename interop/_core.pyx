@@ -5,6 +5,7 @@ import atexit
 import functools
 import gc
 import os
+from collections import OrderedDict
 from mmap import mmap
 from types import ModuleType
 

@@ -122,10 +122,10 @@ class Adapter(ShardAdapter, SparseAdapter, RaggedAdapter, DeviceAdapter, Checkpo
 
     def all_row_views(self, x: Tensor) -> list[Tensor] | None:
         is_eager = type(x) is _EagerTensor and tf.executing_eagerly()
-        if not is_eager or x.backing_device != FIRST_CPU or x.dtype.name in _SMALL or not len(x):
+        if not is_eager or x.backing_device != FIRST_CPU or x.dtype.name in _SMALL or not (count := len(x)):
             return None
         with tf.device(FIRST_CPU):
-            return list(tf.raw_ops.Unpack(value=tf.raw_ops.StopGradient(input=x), num=len(x)))
+            return list(tf.raw_ops.Unpack(value=tf.raw_ops.StopGradient(input=x), num=count))
 
     def describe(self, x: Tensor) -> Spec:
         layout = "coo" if isinstance(x, tf.SparseTensor | tf.IndexedSlices) else "dense"

@@ -1,9 +1,11 @@
 """The adapter for PyTorch."""
 
 import weakref
+from collections import deque
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import cached_property, partial
+from itertools import repeat
 from typing import Any
 
 import torch
@@ -84,7 +86,10 @@ class Adapter(ShardAdapter, SparseAdapter, RaggedAdapter, DeviceAdapter):
         uses_cuda = torch.cuda.is_initialized if self._has_cuda else None
         exporter = partial(shortcut.exporter, self._is_tracing, self._borrow, self._can_anchor, uses_cuda)
         return Shortcuts(
-            export=exporter(), read=exporter(True), import_dense=exchange.import_dense if exchange else None
+            export=exporter(),
+            read=exporter(True),
+            import_dense=exchange.import_dense if exchange else None,
+            stack=shortcut.stacker(self._is_tracing, exchange.stack, uses_cuda) if exchange else None,
         )
 
     def export(self, x: Tensor, streams: Streams) -> Buffer | Deferred | Sparse | Ragged | Sharded:
@@ -132,13 +137,18 @@ class Adapter(ShardAdapter, SparseAdapter, RaggedAdapter, DeviceAdapter):
         return buffer.feed(dlpack.from_dlpack)
 
     def row_views(self, x: Tensor) -> Callable[[int | slice], Any] | None:
-        alias = _Tensor.as_subclass(x, _Tensor).detach()  # which shares the count of writes with x
-        return alias.__getitem__ if self.is_plain(alias) and not (alias.is_conj() or alias.is_neg()) else None
+        alias = self._alias(x)
+        return None if alias is None else alias.__getitem__
+
+    def _alias(self, x: Tensor) -> Tensor | None:
+        """It shares the count of writes with `x`."""
+        alias = (x if type(x) is _Tensor else _Tensor.as_subclass(x, _Tensor)).detach()
+        return alias if self.is_plain(alias) and not (alias.is_conj() or alias.is_neg()) else None
 
     def all_row_views(self, x: Tensor) -> list[Tensor] | None:
-        if self.row_views(x) is None:
+        alias = self._alias(x)
+        if alias is None:
             return None
-        alias = _Tensor.as_subclass(x, _Tensor).detach()
         return self._unbind(alias) if self._unbind else [alias[index] for index in range(len(alias))]
 
     @cached_property
@@ -248,8 +258,7 @@ def _prove_unbind() -> Callable[[Tensor], list[Tensor]] | None:
         """Unlike x[i], a row from unbind refuses `row += parameter`, unless its mark is taken off."""
         rows = list(x.unbind())
         if not x.is_inference():  # whose rows have no such mark
-            for row in rows:
-                mark(row, ordinary)
+            deque(map(mark, rows, repeat(ordinary)), 0)
         return rows
 
     with torch.inference_mode(False), torch.enable_grad():

@@ -130,6 +130,27 @@ def exporter(
     return export
 
 
+def stacker(
+    is_tracing: Callable[[], bool], stack: Callable[[list[Any], list[int]], Any], uses_cuda: Callable[[], bool] | None
+) -> Callable[[list[Any]], Any]:
+    """torch.stack would read past the end of a storage that was shrunk or freed."""
+
+    def stack_rows(rows: list[Any]) -> Any:
+        first = rows[0]
+        if is_tracing() or not first.is_cpu or first.layout is not _STRIDED:
+            return None
+        ends, may_be_filling = [], uses_cuda is not None and uses_cuda()
+        for x in rows:
+            if type(x) is not _Tensor or _is_neg(x) or (may_be_filling and _is_pinned(x)):
+                return None
+            storage = _storage_of(x)
+            ends.append(_address_of(storage) + _size_of(storage))
+        joined = stack(rows, ends)
+        return None if joined and joined.dtype in _DOUBTFUL and not all(map(_is_as_it_seems, rows)) else joined
+
+    return stack_rows
+
+
 def graph_test(
     is_tracing: Callable[[], bool],
     transforms: Callable[[], bool],

@@ -7,13 +7,12 @@ from itertools import repeat
 from operator import itemgetter
 from typing import Any
 
-from interop._base import memory
 from interop._base.aliases import Target, Tree
 from interop._base.errors import InteropTypeError, InteropValueError, type_name
 from interop._batching.joining import join_alike, mismatch
 from interop._batching.rows import Rows, as_fields
 from interop._batching.shaping import PLAIN, Masked, Shaping, read_shaping
-from interop._batching.tensor_rows import home_request
+from interop._batching.tensor_rows import home_request, own_rows, require_room_for
 from interop._batching.uneven import join_uneven
 from interop._convert import (
     NUMBERS,
@@ -30,7 +29,6 @@ from interop._protocol.registry import backend_of_type
 from interop._trees.containers import is_container
 from interop._trees.walk import Walk, flatten
 
-_BYTES_PER_VIEW = 200  # about the least that any framework's tensor object takes
 _TELLING_TYPES = (dict, tuple, str, type(None))  # all of their instances are of one kind
 
 
@@ -236,6 +234,8 @@ def unstack(x: Tree) -> list[Any]:
         >>> unstack(np.eye(2))
         [array([1., 0.]), array([0., 1.])]
     """
+    if (views := guarded(x, None, partial(own_rows, x))) is not None:
+        return views
     rows = Rows(x)
-    memory.require(rows.length * _BYTES_PER_VIEW, f"A list of {rows.length:,} tensors")
+    require_room_for(rows.length)
     return rows.take_all()

@@ -5,6 +5,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, cast
 
+from interop._base import memory
 from interop._base.aliases import Tensor
 from interop._base.errors import InteropTracedError, InteropValueError, traced_error
 from interop._batching.sparse_rows import sparse_cutter
@@ -14,6 +15,7 @@ from interop._protocol.forms import Sparse
 from interop._protocol.registry import backend_named
 
 Index = int | slice
+_BYTES_PER_VIEW = 200  # about the least that any framework's tensor object takes
 
 
 def home_of(source: LoadedBackend) -> LoadedBackend:
@@ -30,6 +32,26 @@ def no_first_axis(what: str) -> InteropValueError:
     return InteropValueError(
         f"{what} is 0-d, so it has no first axis to split.", "Give it one, or leave it out."
     )
+
+
+def require_room_for(length: int) -> None:
+    memory.require(length * _BYTES_PER_VIEW, f"A list of {length:,} tensors")
+
+
+def _misbehaves(whole: Buffer, source: LoadedBackend) -> bool:
+    """Whether the framework's own views of this memory would differ from tensors that it made."""
+    view = whole.view()
+    view.movable = False
+    return not source.can_share(view)
+
+
+def own_rows(x: Tensor) -> list[Tensor] | None:
+    """Every row of a plain tensor on the host, as its framework's own views. None if it is not that plain."""
+    found = Dense.quickly(x)
+    if found is None or not found.spec.shape or found.source.own_calls.in_graph((x,)):
+        return None
+    require_room_for(found.spec.shape[0])
+    return None if _misbehaves(cast(Buffer, found.buffer), found.source) else found.source.adapter.all_row_views(x)
 
 
 class TensorRows:
@@ -103,15 +125,9 @@ class TensorRows:
             request = for_lent_parts(request, source)
         elif self.own_view and (view := self.own_view(index)) is not None:
             # The framework tracks writes to its own view, and the view follows memory that it moves.
-            unsafe = target is source and not source.is_immutable and self._misbehaves(part)
+            unsafe = target is source and not source.is_immutable and _misbehaves(part, source)
             return (request.replace(copy=True) if unsafe else request).convert(view, source)
         return deliver(part, request)
-
-    def _misbehaves(self, memory: Buffer) -> bool:
-        """Whether the framework's own views of this memory would differ from tensors that it made."""
-        view = memory.view()
-        view.movable = False
-        return not self.source.can_share(view)
 
     def take_all(self) -> list[Any] | None:
         """Every row in its own framework, or None if that is no quicker than taking each."""
@@ -123,7 +139,7 @@ class TensorRows:
             return source.own_calls.unstack(self.x) if self.length else []
         if not isinstance(whole, Buffer):
             return None
-        has_own = self.is_plain and bool(source.name) and not self._misbehaves(whole)
+        has_own = self.is_plain and bool(source.name) and not _misbehaves(whole, source)
         rows = source.adapter.all_row_views(self.x) if has_own else None
         on_cpu = rows is None and self.own_view is None and self.found.device == "cpu"
         return split_plainly(whole, self.home) if on_cpu else rows

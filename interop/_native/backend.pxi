@@ -48,7 +48,7 @@ cdef class LoadedBackend:
 
     cdef readonly object adapter, name, capabilities, own_calls
     cdef object export_shortcut, read_shortcut, import_shortcut, is_plain, requires_grad, in_graph, streams, sharing_streams
-    cdef object commit, is_committed
+    cdef object stack_shortcut, commit, is_committed
     cdef dict dtype_names
     cdef uint64_t dtypes, copied, narrowed, compact_only, packed
     cdef int stride_rule, alignment, max_rank, release_mode
@@ -60,6 +60,7 @@ cdef class LoadedBackend:
         shortcuts = adapter.shortcuts()
         if with_shortcuts and not overrides(adapter, "export", "shortcuts"):
             self.export_shortcut, self.read_shortcut = shortcuts.export, shortcuts.read or shortcuts.export
+            self.stack_shortcut = shortcuts.stack
         if with_shortcuts and not (overrides(adapter, "import_dense", "shortcuts")
                                    or overrides(adapter, "review", "shortcuts")):
             self.import_shortcut = shortcuts.import_dense
@@ -110,6 +111,13 @@ cdef class LoadedBackend:
             buffer.exact_booleans |= self.exact_booleans
         return buffer
 
+    cdef Buffer stack_quickly(self, list tensors):
+        """New memory that holds them all, or None."""
+        try:
+            return None if self.stack_shortcut is None else self.stack_shortcut(tensors)
+        except Exception:  # which the other way meets too, and explains
+            return None
+
     cdef inline Buffer export_quickly(self, x):
         cdef Buffer buffer = None if self.export_shortcut is None else self.export_shortcut(x)
         if buffer is not None:
@@ -132,7 +140,7 @@ cdef class LoadedBackend:
     cpdef object dtype_of(self, x):
         """As `describe` says, which is asked once for each of the framework's dtype objects."""
         own = getattr(x, "dtype", None)
-        hashable = own is not None and type(own).__hash__ is not None
+        cdef bint hashable = own is not None and is_hashable(own)
         name = self.dtype_names.get(own) if hashable else None
         if name is None:
             try:
@@ -148,7 +156,7 @@ cdef class LoadedBackend:
     cdef bint has_other_dtype(self, x, name) except -1:
         """A quick yes, which never asks the adapter."""
         own = None if name is None else getattr(x, "dtype", None)
-        return own is not None and type(own).__hash__ is not None and self.dtype_names.get(own, name) != name
+        return own is not None and is_hashable(own) and self.dtype_names.get(own, name) != name
 
     cdef inline int alignment_for(self, Buffer buffer) noexcept:
         return max(self.alignment, buffer.size) if self.alignment else 1

@@ -44,7 +44,7 @@ cdef inline Request recall_request(target, dtype, device, layout, copy):
     call.target, call.dtype, call.device, call.layout, call.copy = target, dtype, device, layout, copy
     call.request = find_request(target, dtype, device, layout, copy)
     # What cannot be hashed could change.
-    if type(dtype).__hash__ is not None and type(device).__hash__ is not None and call.request.placement is None:
+    if is_hashable(dtype) and is_hashable(device) and call.request.placement is None:
         recent_calls[slot] = call
     return call.request
 
@@ -124,7 +124,7 @@ cpdef object convert_any(x, target, dtype, device, layout, copy, pad, numbers):
 
 
 cdef object convert_unowned(x, Request request):
-    if type(x) is dict or (is_row(x) and x and (type(x[0]) is dict or type(x[0]) in backends_by_type)):
+    if type(x) is dict or type(x) is OrderedDict or (is_row(x) and x and (type(x[0]) is dict or type(x[0]) in backends_by_type)):
         return convert_tree(x, request)
     cdef Buffer made
     if (viewer := known_viewers.get(type(x))) is not None:

@@ -1,5 +1,8 @@
 # A Buffer's values, written out in C order as they are or in another dtype.
 
+cdef enum:
+    ROWS_AT_ONCE = 512  # that are handed to gather_rows
+
 
 cdef inline int swapped_bytes(Buffer buffer) except -1:
     if not buffer.swapped:

@@ -14,6 +14,12 @@ from libc.stdint cimport INT64_MAX, int32_t, int64_t, uint8_t, uint16_t, uint32_
 from libc.stdlib cimport free, llabs, malloc
 from libc.string cimport memcmp, memcpy, memmove, memset
 
+cdef extern from "Python.h":
+    """
+    #define is_hashable(object) (Py_TYPE(object)->tp_hash != PyObject_HashNotImplemented)
+    """
+    bint is_hashable(object)
+
 cdef extern from "compiler.h" nogil:
     bint multiply_overflows(int64_t, int64_t, int64_t*)
     bint add_overflows(int64_t, int64_t, int64_t*)

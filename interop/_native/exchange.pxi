@@ -1,3 +1,16 @@
+cdef inline bint is_laid_out_like(const DLTensor* tensor, Buffer other) noexcept:
+    """For a compact Buffer that is not empty."""
+    cdef int axis
+    if (tensor.data == NULL or tensor.ndim != other.rank or tensor.device.type != other.place.type
+            or memcmp(&tensor.dtype, &DLPACK_TYPES[other.number], sizeof(DLDataType))):
+        return False
+    for axis in range(other.rank):
+        if tensor.shape[axis] != other.dims[axis] or (tensor.strides != NULL and other.dims[axis] > 1 and
+                                                      tensor.strides[axis] != other.dims[other.rank + axis] // other.size):
+            return False
+    return True
+
+
 @cython.final
 cdef class Exchange:
     """Wraps a tensor type's DLPack C exchange API. It synchronises nothing, and checks no lazy flags.
@@ -43,6 +56,34 @@ cdef class Exchange:
         cdef Buffer buffer = buffer_of_tensor(&described)
         buffer.owner = owner
         return buffer
+
+    def stack(self, list tensors not None, list ends not None):
+        """Returns a `Buffer` with a copy of `tensors` along a new first axis, or None.
+
+        It is None unless they are small, contiguous, on the host and of one shape and dtype, and each lies
+        before the address that `ends` has for it.
+        """
+        cdef Buffer first = self.borrow(tensors[0], None), joined
+        cdef Py_ssize_t count = len(tensors), index
+        cdef DLTensor row
+        cdef const char* starts[ROWS_AT_ONCE]
+        cdef int waiting = 0
+        if not (0 < first.nbytes <= KEEP_GIL_BYTES and first.compact and first.place.type == DL_CPU):
+            return None
+        joined = own_memory((count, *first.shape), first.number)
+        for index in range(count):
+            self.table.export_borrowed(<void*>tensors[index], &row)
+            starts[waiting] = <char*>row.data + row.byte_offset
+            if not is_laid_out_like(&row, first) or <uintptr_t>starts[waiting] + first.nbytes > <uintptr_t>ends[index]:
+                return None
+            waiting += 1
+            if waiting == ROWS_AT_ONCE or index == count - 1:
+                gather_rows(joined.data + (index + 1 - waiting) * first.nbytes, starts, waiting, first.nbytes,
+                            copy_thread_count(waiting * first.nbytes))
+                waiting = 0
+        if joined.number == BOOL:
+            make_booleans_exact(<uint8_t*>joined.data, joined.nbytes)
+        return joined
 
     def import_dense(self, Buffer buffer not None):
         """Returns a tensor of that type over the memory of `buffer`."""

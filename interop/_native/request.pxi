@@ -78,9 +78,9 @@ cdef class Request:
 
     cpdef Request for_leaf(self, x, dtype_of):
         """In a container, a dtype applies only to the leaves of its own kind."""
-        if self.number < 0:
-            return self
-        name = dtype_of(x)
+        return self if self.number < 0 else self.for_dtype(dtype_of(x))
+
+    cdef Request for_dtype(self, name):
         if (KINDS.get(name) or dtypes.kind_of(name)) == KINDS[self.dtype]:
             return self
         cdef Request other = self.twin()

@@ -1,7 +1,6 @@
 # Joining and splitting plain tensors on the host. Anything else is done item by item in _batching.
 
 cdef enum:
-    ROWS_AT_ONCE = 512
     SHORTEST_WAITING = 2 << 10
     LONGEST_WAITING = 2 << 20
 
@@ -71,6 +70,9 @@ cpdef join_plainly(list items, Request request):
         return None if joined is None else request.adopt(items[0], joined, joined.number)
     if is_any_in_graph(items, request):
         return None
+    source = backends_by_type.get(type(items[0]))
+    if source is not None and (joined := (<LoadedBackend>source).stack_quickly(items)) is not None:
+        return request.adopt(items[0], joined, joined.number)
     for index in range(count):
         item = read_item(items[index])
         if item is None:

@@ -94,7 +94,7 @@ cdef object convert_leaf(node, LoadedBackend source, Request request):
     try:
         if request.number < 0:
             return request.convert(node, source)
-        return request.for_leaf(node, source.dtype_of).convert(node, source)
+        return request.for_dtype(source.dtype_of(node)).convert(node, source)
     except InteropError:
         # Asked only now, so that tensors do not pay for the question.
         if source.adapter.is_numeric(node):

@@ -147,7 +147,7 @@ def _open(node: Any) -> Opened | None:
         return opened
     if backend_of_type(cls) or has_protocol(node):
         return None
-    if cls not in (dict, list, tuple):
+    if cls not in (dict, list, tuple, OrderedDict):
         if geometric.is_graph(node):
             return Opened(geometric.items_of(node), partial(geometric.rebuild, node))
         for adapter in imported_adapters():

@@ -2,6 +2,7 @@
 
 from collections import UserList, deque
 from collections.abc import Mapping
+from itertools import repeat
 from types import SimpleNamespace
 from typing import Any
 
@@ -79,8 +80,7 @@ def _outgrow(node: Mapping[Any, Any], items: dict[Any, Any]) -> bool:
 def _rebuild_dict(node: dict[Any, Any], items: dict[Any, Any]) -> Any:
     twin = bare_twin(node)
     base = _builtin_base(type(node))
-    for key, item in items.items():
-        base.__setitem__(twin, key, item)
+    deque(map(base.__setitem__, repeat(twin), items, items.values()), 0)
     if hasattr(base, "default_factory"):
         twin.default_factory = node.default_factory  # type: ignore[attr-defined]
     attributes = getattr(node, "__dict__", {})

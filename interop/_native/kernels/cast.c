@@ -82,10 +82,12 @@ static int pack_bfloats_portably(ITEMS) { LOOP(int32_t, uint16_t, encode_bfloat1
 AVX2 static int pack_halves(ITEMS) {
     int64_t done = 0;
     __m256 nans = _mm256_setzero_ps();
-    for (; done + 8 <= count; done += 8) {
-        __m256 wide = _mm256_loadu_ps((const float *)(in + 4 * done));
-        nans = _mm256_or_ps(nans, _mm256_cmp_ps(wide, wide, _CMP_UNORD_Q));
-        _mm_storeu_si128((__m128i *)(out + 2 * done), _mm256_cvtps_ph(wide, _MM_FROUND_TO_NEAREST_INT));
+    for (; done + 16 <= count; done += 16) {
+        const float *wide = (const float *)(in + 4 * done);
+        __m256 low = _mm256_loadu_ps(wide), high = _mm256_loadu_ps(wide + 8);
+        nans = _mm256_or_ps(nans, _mm256_cmp_ps(low, high, _CMP_UNORD_Q));
+        _mm_storeu_si128((__m128i *)(out + 2 * done), _mm256_cvtps_ph(low, _MM_FROUND_TO_NEAREST_INT));
+        _mm_storeu_si128((__m128i *)(out + 2 * done + 16), _mm256_cvtps_ph(high, _MM_FROUND_TO_NEAREST_INT));
     }
     if (_mm256_movemask_ps(nans)) done = 0;
     return done < count && pack_halves_portably(out + 2 * done, in + 4 * done, count - done);
@@ -216,12 +218,14 @@ ALWAYS_INLINE int convert(ITEMS, int from, int to, Cast cast) {
     FROM_FLOAT(double)
 }
 
-ALWAYS_INLINE int cast_blocks(char *out, const char *in, int64_t count, Cast cast, Run widening, Run packing,
-                              Run bfloats) {
+ALWAYS_INLINE int cast_blocks(ITEMS, Cast cast, Run widening, Run packing, Run bfloats) {
     _Alignas(64) char widened[8 * BLOCK], converted[4 * BLOCK];
     const int wide = widened_type(cast.from), unpacked = is_small_float(cast.to) ? F32 : cast.to;
-    for (int64_t start = 0; start < count; start += BLOCK) {
-        const int64_t length = LESSER(BLOCK, count - start);
+    if (cast.from == U8 && cast.to == F32) LOOP(uint8_t, float, x); /* pixels, in one step */
+    const int steps = (wide != cast.from) + (unpacked != wide) + (cast.to != unpacked);
+    const int64_t most = steps == 1 ? 8 * BLOCK : BLOCK; /* one step needs no stage */
+    for (int64_t start = 0; start < count; start += most) {
+        const int64_t length = LESSER(most, count - start);
         const char *block = in + start * SIZE_OF(cast.from);
         char *result = out + start * SIZE_OF(cast.to);
         if (wide != cast.from) {

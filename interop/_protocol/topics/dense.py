@@ -19,7 +19,7 @@ Streams = Callable[[str], int | None]
 
 @dataclass(frozen=True, kw_only=True)
 class Shortcuts:
-    """Holds quicker ways to do the commonest cases of two hooks. Each returns None for any other case.
+    """Holds quicker ways to do the commonest cases of the hooks. Each returns None for any other case.
 
     Attributes:
         export: It takes a tensor, and returns the Buffer that `Backend.export` would.
@@ -27,11 +27,14 @@ class Shortcuts:
             A result also says that `Backend.review` would have no objection.
         read: It is like `export`, for a tensor whose values are copied at once. So it need not say who may
             write the memory, or how to keep it. The default is `export`.
+        stack: It takes a list that starts with one of the backend's tensors, and returns a new Buffer on the
+            host that holds them all along a new first axis. By default each one is `read`.
     """
 
     export: Callable[[Any], Buffer | None] | None = None
     import_dense: Callable[[Buffer], Any] | None = None
     read: Callable[[Any], Buffer | None] | None = None
+    stack: Callable[[list[Any]], Buffer | None] | None = None
 
 
 class DenseHooks:
