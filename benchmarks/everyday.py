@@ -12,8 +12,7 @@ from interop._base.memory import format_bytes
 from interop.testing import assert_close
 
 SIZES = (4 << 10, 1 << 20, 32 << 20)
-# Threads spin for a while after a call, and would take a core from most of the next one's short round.
-ROUNDS = {False: (15, 0.002), True: (5, 0.03)}
+ROUNDS = {False: (15, 0.002, 0), True: (7, 0.03, 0.02)}  # by whether a call may use threads
 
 
 class Result(NamedTuple):
@@ -46,7 +45,7 @@ def measure(row: Row, nbytes: int) -> Result:
     recipes = [recipe for recipe in row.recipes if first[recipe] < 3 * min(map(first.get, row.recipes))]
     works = {expression: works[expression] for expression in (row.ours, *recipes)}
     works |= {"setup": _compiled(row.setup, x)} if row.setup else {}
-    times = race(works, *ROUNDS[nbytes > SIZES[0] and max(map(first.get, works.keys() - {"setup"})) > 1e-5])
+    times = race(works, *ROUNDS[nbytes > SIZES[0] and max(map(first.get, works.keys() - {"setup"})) > 5e-6])
     unit = race({"unit": lambda: torch.from_numpy(array)}, 3, 0.001)["unit"]
     fastest = min(recipes, key=times.__getitem__)
     ours, native = (times[side] - times.get("setup", 0) for side in (row.ours, fastest))

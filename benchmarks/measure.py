@@ -3,6 +3,7 @@
 import ctypes
 import gc
 import statistics
+import time
 import timeit
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
@@ -13,11 +14,14 @@ from interop._cli.table import markdown
 Work = Callable[[], Any]
 
 
-def race(contenders: Mapping[str, Work], rounds: int = 21, round_seconds: float = 0.005) -> dict[str, float]:
+def race(contenders: Mapping[str, Work], rounds: int = 21, round_seconds: float = 0.005, pause: float = 0) -> dict[str, float]:
     """Each one's seconds a call. They take turns, so a slow spell of the machine hits all alike.
 
     Short calls get their median round. Long ones get their best, since a virtual machine's first touch of
     a page can cost ten times the work, and falls on whoever happens to be given that page.
+
+    A library's threads spin for a while after a call. A `pause` before each turn lets them go to sleep, so that
+    they take no core from the next contender.
     """
     timers = {name: timeit.Timer(work) for name, work in contenders.items()}
     counts = {}
@@ -26,10 +30,13 @@ def race(contenders: Mapping[str, Work], rounds: int = 21, round_seconds: float 
             counts[name] = 1
         else:
             counts[name] = max(1, int(round_seconds / min(timer.repeat(3, 1))))
-    samples = [
-        {name: timer.timeit(counts[name]) / counts[name] for name, timer in timers.items()}
-        for _ in range(rounds)
-    ]
+
+    def turn(name: str) -> float:
+        if pause:
+            time.sleep(pause)
+        return timers[name].timeit(counts[name]) / counts[name]
+
+    samples = [{name: turn(name) for name in timers} for _ in range(rounds)]
     typical: Any = min if min(counts.values()) == 1 else statistics.median
     return {name: typical(sample[name] for sample in samples) for name in timers}
 

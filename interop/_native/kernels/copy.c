@@ -40,7 +40,7 @@ ALWAYS_INLINE void swap_bytes(char *out, const char *in, int64_t bytes, int grou
 }
 
 ALWAYS_INLINE void copy_tile_of(const Copy *copy, char *out, int64_t out_stride, const char *in, int64_t rows,
-                                int64_t columns, char *stage, int size) {
+                                int64_t columns, int size) {
     int64_t step = copy->columns.in, width = columns * size;
     if (copy->rows.in != size) {
         /* The commonest steps as constants, so that they vectorise. */
@@ -48,15 +48,12 @@ ALWAYS_INLINE void copy_tile_of(const Copy *copy, char *out, int64_t out_stride,
         else if (step == -size) move_items(out, out_stride, in, copy->rows.in, -size, rows, columns, size);
         else move_items(out, out_stride, in, copy->rows.in, step, rows, columns, size);
     } else if (size > 8 || !transpose_channels(out, out_stride, in, step, rows, columns, size)) {
-        /* Output rows a power of two apart evict each other, so they are written whole from a stage. */
-        int staged = out_stride != width && rows >= 16;
-        transpose_tile(staged ? stage : out, staged ? width : out_stride, in, step, rows, columns, size);
-        for (int64_t r = 0; staged && r < rows; r++) memcpy(out + r * out_stride, stage + r * width, width);
+        transpose_tile(out, out_stride, in, step, rows, columns, size);
     }
 }
 
 ALWAYS_INLINE void copy_tile(const Copy *copy, char *out, int64_t out_stride, const char *in, int64_t rows,
-                             int64_t columns, char *stage) {
+                             int64_t columns) {
     int64_t size = copy->size;
     if (copy->columns.in == size) {
         for (int64_t r = 0; r < rows; r++, out += out_stride, in += copy->rows.in) {
@@ -65,11 +62,11 @@ ALWAYS_INLINE void copy_tile(const Copy *copy, char *out, int64_t out_stride, co
         }
         return;
     }
-    if (size == 1) copy_tile_of(copy, out, out_stride, in, rows, columns, stage, 1);
-    else if (size == 2) copy_tile_of(copy, out, out_stride, in, rows, columns, stage, 2);
-    else if (size == 4) copy_tile_of(copy, out, out_stride, in, rows, columns, stage, 4);
-    else if (size == 8) copy_tile_of(copy, out, out_stride, in, rows, columns, stage, 8);
-    else if (size == 16) copy_tile_of(copy, out, out_stride, in, rows, columns, stage, 16);
+    if (size == 1) copy_tile_of(copy, out, out_stride, in, rows, columns, 1);
+    else if (size == 2) copy_tile_of(copy, out, out_stride, in, rows, columns, 2);
+    else if (size == 4) copy_tile_of(copy, out, out_stride, in, rows, columns, 4);
+    else if (size == 8) copy_tile_of(copy, out, out_stride, in, rows, columns, 8);
+    else if (size == 16) copy_tile_of(copy, out, out_stride, in, rows, columns, 16);
     else if (size == 3) move_items(out, out_stride, in, copy->rows.in, copy->columns.in, rows, columns, 3);
     else if (size == 12) move_items(out, out_stride, in, copy->rows.in, copy->columns.in, rows, columns, 12);
     else move_items(out, out_stride, in, copy->rows.in, copy->columns.in, rows, columns, size);
@@ -107,7 +104,7 @@ ALWAYS_INLINE void copy_tiles(Copy *copy, int64_t begin, int64_t end) {
         int64_t columns = LESSER(copy->tile_columns, copy->columns.extent - column), width = columns * copy->size;
         if (!copy->cast || !is_in_runs(copy)) {
             copy_tile(copy, copy->cast ? stage : copy->out + out, copy->cast ? width : copy->rows.out, in, rows,
-                      columns, stage);
+                      columns);
             in = stage, in_stride = width;
         }
         if (copy->cast) cast_rows(copy, out, in, in_stride, rows, width);

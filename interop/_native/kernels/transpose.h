@@ -6,6 +6,8 @@
 
 #include "parallel.h"
 
+#define LINE 64
+
 #if defined(WITH_MSVC) && defined(WITH_AVX2)
 #define HAVE_VECTORS 1
 typedef __m128i Bytes;
@@ -44,7 +46,9 @@ ALWAYS_INLINE Bytes zip_high(Bytes a, Bytes b, int size) {
 #endif
 #endif
 
-#ifdef HAVE_VECTORS
+#ifndef HAVE_VECTORS
+#define prefetch(address) ((void)(address))
+#else
 /* Interleaving the halves of n vectors log2(n) times transposes an n × n square. */
 ALWAYS_INLINE void transpose_square(char *out, int64_t out_stride, const char *in, int64_t in_stride,
                                     int size) {
@@ -113,26 +117,42 @@ ALWAYS_INLINE int transpose_channels(char *out, int64_t out_stride, const char *
     return 0;
 }
 
-ALWAYS_INLINE void transpose_tile(char *out, int64_t out_stride, const char *in, int64_t in_stride,
-                                  int64_t rows, int64_t columns, int size) {
+ALWAYS_INLINE void transpose_block(char *out, int64_t out_stride, const char *in, int64_t in_stride,
+                                   int64_t rows, int64_t columns, int size) {
     int64_t done_rows = 0, done_columns = 0;
 #ifdef HAVE_VECTORS
     const int n = 16 / size;
     done_rows = rows - rows % n;
     done_columns = columns - columns % n;
     for (int64_t c = 0; c < done_columns; c += n)
-        for (int64_t r = 0; r < done_rows; r += n) {
-            /* The hardware cannot foresee a jump to the next line of input. */
-            if (r * size % 64 == 0)
-                for (int i = 0; i < n; i++) prefetch((uintptr_t)in + (c + 16 + i) * in_stride + r * size);
-            transpose_square(out + r * out_stride + c * size, out_stride,
-                             in + c * in_stride + r * size, in_stride, size);
-        }
+        for (int64_t r = 0; r < done_rows; r += n)
+            transpose_square(out + r * out_stride + c * size, out_stride, in + c * in_stride + r * size, in_stride, size);
 #endif
     move_items(out + done_columns * size, out_stride, in + done_columns * in_stride, size, in_stride,
                done_rows, columns - done_columns, size);
     move_items(out + done_rows * out_stride, out_stride, in + done_rows * size, size, in_stride,
                rows - done_rows, columns, size);
+}
+
+/* Rows a power of two apart evict each other from the cache. So this goes in squares of one cache line a side,
+ * which read and write each line once and whole. */
+ALWAYS_INLINE void transpose_tile(char *out, int64_t out_stride, const char *in, int64_t in_stride,
+                                  int64_t rows, int64_t columns, int size) {
+    const int n = LINE / size;
+    const int64_t done_rows = rows - rows % n, done_columns = columns - columns % n;
+    _Alignas(LINE) char square[LINE * LINE];
+    for (int64_t c = 0; c < done_columns; c += n)
+        for (int64_t r = 0; r < done_rows; r += n) {
+            const char *corner = in + c * in_stride + r * size;
+            /* The hardware cannot foresee a jump to the next lines of input. */
+            for (int i = 0; i < n; i++) prefetch((uintptr_t)corner + (n + i) * in_stride);
+            transpose_block(square, LINE, corner, in_stride, n, n, size);
+            for (int i = 0; i < n; i++) memcpy(out + (r + i) * out_stride + c * size, square + i * LINE, LINE);
+        }
+    transpose_block(out + done_columns * size, out_stride, in + done_columns * in_stride, in_stride, done_rows,
+                    columns - done_columns, size);
+    transpose_block(out + done_rows * out_stride, out_stride, in + done_rows * size, in_stride, rows - done_rows,
+                    columns, size);
 }
 
 #endif
