@@ -22,8 +22,13 @@ import interop
 
 NAMES = {
     **{module.__name__: module for module in (jax, paddle, scipy, torch)},
-    **{"jnp": jnp, "np": np, "tf": tf, "default_collate": default_collate},
-    **{"to": interop.to, "stack": interop.stack, "unstack": interop.unstack},
+    "jnp": jnp,
+    "np": np,
+    "tf": tf,
+    "default_collate": default_collate,
+    "to": interop.to,
+    "stack": interop.stack,
+    "unstack": interop.unstack,
     "tf_from_dlpack": tf.experimental.dlpack.from_dlpack,
     "DONE": jax.block_until_ready,
 }

@@ -14,7 +14,9 @@ from interop._cli.table import markdown
 Work = Callable[[], Any]
 
 
-def race(contenders: Mapping[str, Work], rounds: int = 21, round_seconds: float = 0.005, pause: float = 0) -> dict[str, float]:
+def race(
+    contenders: Mapping[str, Work], rounds: int = 21, round_seconds: float = 0.005, pause: float = 0
+) -> dict[str, float]:
     """Each one's seconds a call. They take turns, so a slow spell of the machine hits all alike.
 
     Short calls get their median round. Long ones get their best, since a virtual machine's first touch of

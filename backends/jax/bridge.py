@@ -90,18 +90,22 @@ class _Host:
         if not self.maps:
             return self.site.staged.forward(arrays, self.wanted, device, batch)
         (size, axes), inner, lead = self.maps[0], replace(self, maps=self.maps[1:]), len(batch)
-        rows = [
-            np.broadcast_to(x, (size, *x.shape)) if axis is None else np.moveaxis(x, lead + axis, 0)
-            for x, axis in zip(map(np.asarray, arrays), axes, strict=True)
-        ]
+        pairs = zip(map(np.asarray, arrays), axes, strict=True)
+        mapped = [(x, False) if axis is None else (_moved(x, lead + axis, 0), True) for x, axis in pairs]
         if self.is_whole(size, axes):
-            return inner.run([np.moveaxis(x, 0, lead) for x in rows], device, (*batch, size))
+            rows = [x if has_rows else np.broadcast_to(x, (size, *x.shape)) for x, has_rows in mapped]
+            return inner.run([_moved(x, 0, lead) for x in rows], device, (*batch, size))
         results = [np.empty((*batch, *shape), dtype) for shape, dtype in self.forms()]
+        by_row = [_moved(result, lead, 0) for result in results]
         for row in range(size):
-            values = inner.run([x[row, ...] for x in rows], device, batch)
-            for result, value in zip(results, values, strict=True):
-                np.moveaxis(result, lead, 0)[row] = value
+            values = inner.run([x[row, ...] if has_rows else x for x, has_rows in mapped], device, batch)
+            for result, value in zip(by_row, values, strict=True):
+                result[row] = value
         return results
+
+
+def _moved(x: Any, axis: int, place: int) -> Any:
+    return x if axis == place else np.moveaxis(x, axis, place)
 
 
 def call(op: Gradients.Operation, inputs: Sequence[Tensor], base: _Site | None = None) -> list[Tensor]:

@@ -131,7 +131,9 @@ def exporter(
 
 
 def stacker(
-    is_tracing: Callable[[], bool], stack: Callable[[list[Any], list[int]], Any], uses_cuda: Callable[[], bool] | None
+    is_tracing: Callable[[], bool],
+    stack: Callable[[list[Any], list[int]], Any],
+    uses_cuda: Callable[[], bool] | None,
 ) -> Callable[[list[Any]], Any]:
     """torch.stack would read past the end of a storage that was shrunk or freed."""
 
@@ -146,7 +148,9 @@ def stacker(
             storage = _storage_of(x)
             ends.append(_address_of(storage) + _size_of(storage))
         joined = stack(rows, ends)
-        return None if joined and joined.dtype in _DOUBTFUL and not all(map(_is_as_it_seems, rows)) else joined
+        return (
+            None if joined and joined.dtype in _DOUBTFUL and not all(map(_is_as_it_seems, rows)) else joined
+        )
 
     return stack_rows
 

@@ -24,7 +24,16 @@ from interop._convert import (
     is_number_list,
     warn_of_leftovers,
 )
-from interop._core import Gathered, Request, find_request, join_fields, join_plainly, joined_in_place, shielded, types_among
+from interop._core import (
+    Gathered,
+    Request,
+    find_request,
+    join_fields,
+    join_plainly,
+    joined_in_place,
+    shielded,
+    types_among,
+)
 from interop._protocol.registry import backend_of_type
 from interop._trees.containers import is_container
 from interop._trees.walk import Walk, flatten

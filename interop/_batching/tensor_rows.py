@@ -51,7 +51,11 @@ def own_rows(x: Tensor) -> list[Tensor] | None:
     if found is None or not found.spec.shape or found.source.own_calls.in_graph((x,)):
         return None
     require_room_for(found.spec.shape[0])
-    return None if _misbehaves(cast(Buffer, found.buffer), found.source) else found.source.adapter.all_row_views(x)
+    return (
+        None
+        if _misbehaves(cast(Buffer, found.buffer), found.source)
+        else found.source.adapter.all_row_views(x)
+    )
 
 
 class TensorRows:

@@ -125,7 +125,7 @@ class StagedOperation(ABC):
         batch: tuple[int, ...] = (),
     ) -> list[Array]:
         outputs, ticket = self.run(inputs, Subset(wanted), device, batch)
-        return [*outputs, np.full(batch, ticket, np.int32)]
+        return [*outputs, np.full(batch, ticket, np.int32) if batch else np.array(ticket, np.int32)]
 
     def backward(
         self,

@@ -36,7 +36,7 @@ class Outline(NamedTuple):
         return self.passed.merge(tensors, self.constants)
 
     def fill(self, tensors: Sequence[Any]) -> Tree:
-        return fill(self.skeleton, self.leaves(tensors))
+        return fill(self.skeleton, self.leaves(tensors) if self.constants else tensors)
 
 
 class TracedSparse(NamedTuple):

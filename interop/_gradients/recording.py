@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -33,11 +34,14 @@ def record(run: Run) -> tuple[list[Tensor], "Recording | None"]:
             "write back.",
             "Use interop.functional, or pass the state from nnx.split and return the new one.",
         )
-    device = place_of_results(run.inputs, side, callee)
+    device = None if run.lent_from else place_of_results(run.inputs, side, callee)
     outputs = [give_back(own, index, callee, side, pullback, None, device) for index in range(len(own))]
     recording = Recording(run, own, pullback or _refusal(function)) if run.is_recorded else None
-    copies = [to(x, side.name, device=device, copy=True) for x in run.results.constants]
-    return run.results.passed.merge(outputs, copies), recording
+    if constants := run.results.constants:
+        outputs = run.results.passed.merge(
+            outputs, [to(x, side.name, device=device, copy=True) for x in constants]
+        )
+    return outputs, recording
 
 
 def _refusal(function: Function) -> Pullback:
@@ -71,6 +75,7 @@ class Recording:
         self.is_spent = False
         # What the checks on higher derivatives have found, which every row of a Jacobian shares.
         self.is_unreached = False
+        self.probed: list[Array] | None = None
         self.is_consistent: dict[int, bool] = {}  # by order
 
     def in_callers_order(self, own: Sequence[Any]) -> list[Any]:
@@ -80,12 +85,15 @@ class Recording:
 
     def probe(self) -> list[Any]:
         """Fixed, irregular cotangents. Their gradients tell one run of a random function from another."""
+        pairs = zip(self._probe_values, self.output_forms, strict=True)
+        return [x if x is None else self.callee.take(x, *form, copy=True) for x, form in pairs]
+
+    @cached_property
+    def _probe_values(self) -> list[Any]:
         random = np.random.default_rng(0)
+        pairs = zip(self.shapes, self.output_forms, strict=True)
         return [
-            self.callee.take(random.uniform(0.5, 1.5, tuple(shape)), *form, copy=True)
-            if is_inexact(form[0])
-            else None
-            for shape, form in zip(self.shapes, self.output_forms, strict=True)
+            random.uniform(0.5, 1.5, tuple(shape)) if is_inexact(form[0]) else None for shape, form in pairs
         ]
 
     def require_differentiable(self) -> Gradients:
@@ -170,9 +178,12 @@ class Playback:
 
     def probed(self) -> list[Array]:
         """The probe's gradients for the wanted inputs. It notes whether the framework found any path."""
-        gradients = self.pull_own(self.recording.probe())
-        self.recording.is_unreached = type(gradients) is Unreached
-        return list(map(self.callee.values_of, gradients))
+        recording = self.recording
+        if recording.probed is None:
+            gradients = self.pull_own(recording.probe())
+            recording.is_unreached = type(gradients) is Unreached
+            recording.probed = list(map(self.callee.values_of, gradients))
+        return recording.probed
 
     def require_reached(self, used: Subset, is_unreached: bool) -> None:
         """Raises if one of the caller's `used` outputs would lose its gradient."""

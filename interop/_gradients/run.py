@@ -17,10 +17,11 @@ from interop._gradients.inputs import Outline, TracedSparse, is_tensor, variable
 from interop._gradients.reruns import random_state, repeatable
 from interop._integrations.flax import VariableWatch
 from interop._protocol.gradients import Pullback, Subset
-from interop._protocol.registry import backend_named
-from interop._trees.walk import map_leaves, path_of, take_leaves
+from interop._protocol.registry import backend_named, backend_of_type
+from interop._trees.walk import Slot, map_leaves, path_of, take_leaves
 
 _NUMBERS = float, complex, np.inexact
+_ONE_TENSOR = Outline(Slot(0), Subset([True]), [])
 
 
 class Function(NamedTuple):
@@ -79,7 +80,12 @@ class Run:
         self.callee, self.side = call.function.callee, host_side() if lent_from else call.caller
         self.is_recorded = any(wanted)
         # The function gets its inputs where an eager call would have put them.
-        on_gpu = lent_from and not is_host(lent_from) and self.callee.adapter.has_device(lent_from)
+        on_gpu = (
+            lent_from
+            and lent_from != "cpu"
+            and not is_host(lent_from)
+            and self.callee.adapter.has_device(lent_from)
+        )
         self._device = lent_from if on_gpu else None
         self._arguments = call.arguments
         self.random = random_state(self.callee) if self.is_recorded else None
@@ -111,6 +117,8 @@ class Run:
     def vjp(self, take: Callable[[Tensor], Tensor] | None = None) -> tuple[list[Tensor], Pullback | None]:
         """The callee's dense outputs, and its pull-back to the wanted inputs. `take` may change those."""
         # The other inputs are made inside, since a framework may record only what is made in its own mode.
+        if not self.is_recorded:
+            return self.callee.vjp(lambda _: self(list(map(self.take, self.inputs))), [])
         fn = self.wanted.bind(self, self.inputs, self.take)
         return self.callee.vjp(fn, list(map(take or self.take, self.wanted.pick(self.inputs))))
 
@@ -132,6 +140,8 @@ class Run:
 
     def _split(self, results: Tree) -> list[Tensor]:
         callee, caller = self.callee, self.call.caller
+        if backend_of_type(type(results)) is callee.loaded and callee.adapter.is_plain(results):
+            return self._note_results([results], _ONE_TENSOR)
         tensors, skeleton, others = take_leaves(results, is_tensor)
         if self.is_recorded and any(isinstance(leaf, _NUMBERS) for leaf in others):
             has_real = self.keeps_numbers or any(is_inexact(spec(x).dtype) for x in tensors)
@@ -139,12 +149,15 @@ class Run:
             tensors, skeleton, others = take_leaves(results, is_tensor)
         check_hidden(results, others, caller, "result", recording=self.is_recorded)
         own = Subset([classify(x) is callee.loaded and callee.is_dense(x) for x in tensors])
-        self.results = Outline(skeleton, own, own.drop(tensors))
+        return self._note_results(tensors, Outline(skeleton, own, own.drop(tensors)))
+
+    def _note_results(self, tensors: list[Tensor], results: Outline) -> list[Tensor]:
+        self.results = results
         if self.is_recorded:
             for index, x in enumerate(tensors):
                 self._note_missing_gradient(index, x)
         self.state = {}
-        return own.pick(tensors)
+        return results.passed.pick(tensors)
 
     def _note_missing_gradient(self, index: int, x: Tensor) -> None:
         gradients = None if self.call.function.vjp else self.callee.gradients

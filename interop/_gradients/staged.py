@@ -3,7 +3,7 @@
 import numbers
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -50,9 +50,18 @@ class Declared:
         dtype = read_dtype(given.dtype)
         dtype = NARROWER[dtype] if dtype in self.narrowings else dtype
         self.spec = replace(given, dtype=dtype, shape=tuple(map(int, given.shape)))
+        self.dtype = to_numpy(dtype)
+
+    def is_met_by(self, value: Any, batch: tuple[int, ...]) -> bool:
+        """A quick yes if it needs no change."""
+        return (
+            type(value) is np.ndarray and value.shape == batch + self.spec.shape and value.dtype == self.dtype
+        )
 
     def accept(self, value: Any, batch: tuple[int, ...]) -> Array | None:
         """The value as declared, or None if it is something else."""
+        if self.is_met_by(value, batch):
+            return cast(Array, value)
         dtype, shape = self.spec.dtype, (*batch, *self.spec.shape)
         if isinstance(value, np.generic):
             value = np.asarray(value)
@@ -125,6 +134,10 @@ class StagedCall(StagedOperation):
 
     def _pass(self, run: Run, batch: tuple[int, ...]) -> tuple[list[Array], Recording | None]:
         tensors, recording = record(run)
+        if type(self.skeleton) is type(run.results.skeleton) is Slot and self._declared[0].is_met_by(
+            tensors[0], batch
+        ):
+            return tensors, recording
         found = dict(flatten(run.results.skeleton, with_paths=True))
         if found.keys() != self._expected.keys():
             raise self._mismatch(f"returned {_listed(found)}", _listed(self._expected))

@@ -32,7 +32,6 @@ from interop._trees.attributes import (
 from interop._trees.reach import Reach
 
 PLAIN_TYPES = frozenset({str, bytes, bool, int, float, complex, type(None)})
-_NEVER_OPENED = (Spec, np.generic, type)
 NO_CONTEXT = object()
 Items = dict[Any, Any]  # by key, position or field name
 
@@ -56,6 +55,7 @@ class Slot:
         self.index = index
 
 
+_NEVER_OPENED = (Slot, Spec, np.generic, type)
 _registered: dict[type, tuple[Callable[[Any], tuple[Items, Any]], Callable[[Items, Any], Any]]] = {}
 
 

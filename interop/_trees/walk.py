@@ -202,6 +202,10 @@ def take_leaves(tree: Tree, is_wanted: Callable[[Any], object]) -> tuple[list[An
 def fill(skeleton: Tree, leaves: Sequence[Any]) -> Tree:
     if type(skeleton) is Slot:
         return leaves[skeleton.index]
+    if type(skeleton) is tuple:  # as arguments and results mostly are, which then need no walk
+        return tuple([leaves[part.index] if type(part) is Slot else fill(part, leaves) for part in skeleton])
+    if type(skeleton) is dict:
+        return {key: fill(part, leaves) for key, part in skeleton.items()}
     return map_leaves(lambda leaf: leaves[leaf.index] if type(leaf) is Slot else leaf, skeleton)
 
 
