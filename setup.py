@@ -20,7 +20,7 @@ class BuildWithFlags(build_ext):
         if self.compiler.compiler_type == "msvc":
             extension.extra_compile_args = MSVC_FLAGS
         elif extension.name == core.name:
-            extension.extra_compile_args, extension.extra_link_args = GCC_FLAGS, ["-pthread"]
+            extension.extra_compile_args, extension.extra_link_args = GCC_FLAGS, ["-pthread", "-lm"]
         else:
             extension.extra_compile_args = ["-g0"]
         super().build_extension(extension)

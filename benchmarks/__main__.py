@@ -2,7 +2,6 @@
 
 import argparse
 import importlib
-import os
 import warnings
 from pathlib import Path
 
@@ -16,6 +15,7 @@ SUITES = (
     "sparse",
     "ragged",
     "gradients",
+    "compiled",
     "models",
     "storage",
     "files",
@@ -34,12 +34,9 @@ def main() -> None:
     if unknown := set(arguments.suites) - set(SUITES):
         parser.error(f"unknown suites: {', '.join(unknown)}")
     warnings.simplefilter("ignore")  # the peers' own
-    threads = os.environ.get("OMP_NUM_THREADS")
-    importlib.import_module("torch")  # which reads it once, so must come before Paddle
+    importlib.import_module("torch")  # which would otherwise take the limit of one thread that Paddle sets
     for suite in arguments.suites or SUITES:
         module = importlib.import_module(f"benchmarks.{suite}")
-        if threads is None:
-            os.environ.pop("OMP_NUM_THREADS", None)  # importing Paddle sets it to 1
         results = module.run(arguments.scale)
         if suite == "everyday" and arguments.chart:
             importlib.import_module("benchmarks.chart").draw(results, arguments.chart)

@@ -17,8 +17,6 @@ PAIRS = (
     ("bfloat16", "float16"),
     ("int64", "int32"),
 )
-# torch's threads spin for some milliseconds after a call, which would take a core from most of a short round.
-ROUND_SECONDS = 0.05
 
 
 @contextmanager
@@ -31,13 +29,15 @@ def _threads(count: int) -> Iterator[None]:
     finally:
         torch.set_num_threads(before)
         del os.environ["OMP_NUM_THREADS"]
-        os.environ.update({"OMP_NUM_THREADS": setting} if setting else {})
+        os.environ.update(
+            {"OMP_NUM_THREADS": setting} if setting and before == int(setting) else {}
+        )  # not Paddle's
 
 
 def _speed(x: torch.Tensor, dtype: torch.dtype, threads: int) -> str:
     work = {"ours": lambda: interop.to(x, "torch", dtype=dtype), "torch": lambda: x.to(dtype)}
     with _threads(threads):
-        t = race(work, rounds=9, round_seconds=ROUND_SECONDS)
+        t = race(work, rounds=9, round_seconds=0.05, pause=0.02)
     return f"{t['torch'] / t['ours']:.2f}×"
 
 

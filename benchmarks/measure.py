@@ -22,8 +22,8 @@ def race(
     Short calls get their median round. Long ones get their best, since a virtual machine's first touch of
     a page can cost ten times the work, and falls on whoever happens to be given that page.
 
-    A library's threads spin for a while after a call. A `pause` before each turn lets them go to sleep, so that
-    they take no core from the next contender.
+    A library's threads spin for a while after a call. A `pause` before each turn lets them go to sleep, so
+    that they take no core from the next contender.
     """
     timers = {name: timeit.Timer(work) for name, work in contenders.items()}
     counts = {}

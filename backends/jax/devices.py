@@ -51,6 +51,14 @@ def is_offloaded(x: Tensor) -> bool:
     return x.sharding.memory_kind in ("pinned_host", "unpinned_host") and _first(x).platform != "cpu"
 
 
+def is_abstract(sharding: Any) -> bool:
+    return isinstance(getattr(sharding, "mesh", None), jax.sharding.AbstractMesh)
+
+
+def has_special_memory(sharding: Any) -> bool:
+    return sharding.memory_kind not in (None, next(iter(sharding.device_set)).default_memory().kind)
+
+
 def _first(x: Tensor) -> Any:
     return min(x.sharding.addressable_devices or jax.local_devices(), key=lambda device: device.id)
 
@@ -85,9 +93,14 @@ class DeviceAdapter(Backend):
 
     def read_device(self, given: Any) -> str | None:
         if isinstance(given, jax.sharding.Sharding):
-            if len(given.device_set) > 1:
+            if is_abstract(given) or len(given.device_set) > 1:
                 raise InteropValueError(
                     "This sharding has no mesh of devices.", "Pass a NamedSharding over a concrete Mesh."
+                )
+            if has_special_memory(given):
+                raise InteropValueError(
+                    f"A device cannot stand for {given.memory_kind} memory.",
+                    "Pass a NamedSharding with that memory_kind, or give the result to jax.device_put.",
                 )
             (given,) = given.device_set
         return name_of(given) if isinstance(given, jax.Device) else None

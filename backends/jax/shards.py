@@ -38,6 +38,11 @@ def read_sharding(given: Any) -> Sharding | None:
         return None
     number = given.mesh.axis_names.index
     entries = getattr(given.spec, "partitions", None) or given.spec
+    if any(entry is PartitionSpec.UNCONSTRAINED for entry in entries):
+        raise InteropValueError(
+            f"{given.spec} leaves a dimension to the compiler, so it does not say where the values go.",
+            "Name an axis of the mesh there, or put None.",
+        )
     splits = [() if entry is None else entry if isinstance(entry, tuple) else (entry,) for entry in entries]
     return replace(
         _read_mesh(given.mesh),

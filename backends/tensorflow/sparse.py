@@ -26,7 +26,7 @@ class SparseAdapter(Backend):
 
 
 def _prove_unchecked() -> Callable[[Tensor, Tensor, Any], Tensor] | None:
-    """The constructor's checks of ranks, which have been made, take longer than all the rest of a conversion."""
+    """The constructor checks the ranks again, which takes longer than all the rest of a conversion."""
 
     def construct(indices: Tensor, values: Tensor, shape: Any) -> Tensor:
         made = object.__new__(tf.SparseTensor)

@@ -1,16 +1,19 @@
 """PyTorch's DTensor. Its module takes a second to import, so that is left to its users."""
 
+import functools
 import itertools
 import math
 import operator
 import sys
 from typing import Any
 
+import numpy as np
 import torch
 
 from interop.backend import Backend, InteropValueError, Sharded, Sharding, Tensor
 
 _MODULE = "torch.distributed.tensor"
+_PLAIN = "Shard", "Replicate", "Partial"
 
 
 def is_dtensor(x: Tensor) -> bool:
@@ -19,6 +22,20 @@ def is_dtensor(x: Tensor) -> bool:
 
 def is_mesh(given: Any) -> bool:
     return isinstance(given, getattr(sys.modules.get("torch.distributed.device_mesh"), "DeviceMesh", ()))
+
+
+@functools.lru_cache(64)
+def _unordered_axes(mesh: tuple[int, ...], ranks: tuple[int, ...]) -> tuple[int, ...]:
+    """A process group sorts its ranks."""
+    grid = np.reshape(ranks, mesh)
+    return tuple(axis for axis in range(len(mesh)) if (np.diff(grid, axis=axis) < 0).any())
+
+
+def _irregular(placements: Any, shape: tuple[int, ...]) -> InteropValueError:
+    return InteropValueError(
+        f"With the placements {tuple(placements)}, the shards of shape {shape} are uneven or irregular.",
+        "Use x.redistribute to reach Shard and Replicate placements.",
+    )
 
 
 def _splits(mesh: tuple[int, ...], placements: Any, rank: int) -> tuple[tuple[int, ...], ...]:
@@ -48,18 +65,20 @@ def _placements(sharding: Sharding) -> list[Any]:
     return placements
 
 
-def _require_regular(sharding: Sharding, placements: Any, shape: tuple[int, ...]) -> None:
-    """torch cuts an uneven strided dimension in a way of its own."""
+def _require_described(sharding: Sharding, placements: Any, shape: tuple[int, ...]) -> None:
     for placement, plain in zip(placements, _placements(sharding), strict=True):
-        factor = getattr(placement, "split_factor", 1)
-        is_even = factor == 1 or shape[placement.dim] % sharding.parts(placement.dim) == 0
         is_known = hasattr(placement, "dim") or placement.is_replicate() or placement.is_partial()
-        if not (is_known and is_even and factor == getattr(plain, "split_factor", 1)):
-            raise InteropValueError(
-                f"With the placements {tuple(placements)}, the shards of shape {shape} are uneven or "
-                "irregular.",
-                "Use x.redistribute to reach Shard and Replicate placements.",
-            )
+        if not is_known or getattr(placement, "split_factor", 1) != getattr(plain, "split_factor", 1):
+            raise _irregular(placements, shape)
+
+
+def _require_regular(sharding: Sharding, placements: Any, shape: tuple[int, ...]) -> None:
+    """torch cuts in a way of its own where a strided axis lies within parts that are uneven."""
+    for axis, placement in enumerate(placements):
+        if getattr(placement, "split_factor", 1) != 1:
+            axes = (sharding.splits or ())[placement.dim]
+            if shape[placement.dim] % math.prod(sharding.mesh[outer] for outer in axes[: axes.index(axis)]):
+                raise _irregular(placements, shape)
 
 
 def distribute(x: Tensor, sharding: Sharding) -> Tensor:
@@ -85,6 +104,7 @@ class ShardAdapter(Backend):
             processes=ranks,
             process=rank,
             devices=(device,) * ranks.count(rank),
+            unordered=_unordered_axes(tuple(mesh.shape), ranks),
             native=mesh,
             **fields,
         )
@@ -94,7 +114,12 @@ class ShardAdapter(Backend):
             return None
         mesh, placements = x.device_mesh, x.placements
         partial = tuple(axis for axis, placement in enumerate(placements) if placement.is_partial())
-        return self._read_mesh(mesh, splits=_splits(tuple(mesh.shape), placements, x.ndim), partial=partial)
+        sharding = self._read_mesh(
+            mesh, splits=_splits(tuple(mesh.shape), placements, x.ndim), partial=partial
+        )
+        if any(type(placement).__name__ not in _PLAIN for placement in placements):
+            _require_described(sharding, placements, tuple(x.shape))
+        return sharding
 
     def read_sharding(self, given: Any) -> Sharding | None:
         return self._read_mesh(given) if is_mesh(given) else None

@@ -26,6 +26,7 @@ class Sharding:
         splits: For each dimension, the axes that split it, outermost first. None describes a mesh alone.
         partial: The axes along which the shards are terms that have yet to be reduced.
         needs_equal_shards: Whether the framework refuses uneven shards.
+        unordered: The axes along which the framework's collectives take the processes in another order.
         native: The framework's own object, for the backend's use.
     """
 
@@ -39,6 +40,7 @@ class Sharding:
     splits: tuple[tuple[int, ...], ...] | None = None
     partial: tuple[int, ...] = ()
     needs_equal_shards: bool = False
+    unordered: tuple[int, ...] = field(default=(), compare=False, repr=False)
     native: Any = field(default=None, compare=False, repr=False)
 
     def __post_init__(self) -> None:

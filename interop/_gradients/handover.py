@@ -1,6 +1,5 @@
 """Moves tensors across the boundary so that neither side can change what the other holds."""
 
-import math
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
@@ -30,7 +29,7 @@ from interop._trees.walk import paths_to
 
 Place = str | Placement | None  # None where there is only one device
 Form = tuple[str, Place]  # with a dtype
-_CHEAP_TO_COPY = 1 << 14  # elements, which are copied sooner than their other users are counted
+_CHEAP_TO_COPY = 1 << 16  # bytes, which are copied sooner than their other users are counted
 _dtype_names: dict[tuple[LoadedBackend, Any], str] = {}
 
 
@@ -172,7 +171,9 @@ def give_back(
     x = tensors[index]
     if callee.immutable and not caller.ignores_read_only:
         return to(x, caller.name, dtype=dtype, device=device)
-    is_cheap = caller.name == "numpy" and math.prod(x.shape) <= _CHEAP_TO_COPY
+    is_cheap = (
+        caller.name == "numpy" and type(size := getattr(x, "nbytes", None)) is int and size <= _CHEAP_TO_COPY
+    )
     if is_cheap or not (alone and callee.gradients and callee.gradients.owns(x, pullback)):
         return to(x, caller.name, dtype=dtype, device=device, copy=True)
     if callee.adapter.device_of(x) == "cpu" and (memory := _memory_of(x)) is not None:

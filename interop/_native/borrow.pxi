@@ -16,6 +16,10 @@ cdef object malformed(str problem):
     )
 
 
+cdef inline bint has_handles(DLDevice place) noexcept:
+    return place.type in (DL_OPENCL, DL_VULKAN, DL_METAL, DL_WEBGPU)
+
+
 cdef Buffer buffer_of_tensor(DLTensor* tensor):
     """Reads and checks the description. The caller sets the owner."""
     if not 0 <= tensor.ndim <= MAX_RANK:
@@ -32,6 +36,8 @@ cdef Buffer buffer_of_tensor(DLTensor* tensor):
     buffer.measure(tensor.strides != NULL)
     buffer.require_memory()
     buffer.data = <char*>(<uintptr_t>tensor.data + tensor.byte_offset)
+    if has_handles(tensor.device):
+        buffer.handle = <char*>tensor.data
     if tensor.device.type == DL_CUDA_MANAGED:
         buffer.place = DLDevice(DL_CUDA, tensor.device.id)
     elif tensor.device.type != DL_CUDA_HOST and tensor.device.type != DL_ROCM_HOST:

@@ -36,6 +36,7 @@ cdef class Buffer:
     """
 
     cdef char* data
+    cdef char* handle  # on a device that has no addresses; `data` is then this plus the offset in bytes
     cdef int64_t* dims  # the extents, then the strides in bytes
     cdef int64_t inline_dims[2 * INLINE_RANK]
     cdef int64_t low, high  # the span that the items cover, relative to `data`
@@ -339,6 +340,7 @@ cdef class Buffer:
         other.owner, other.on_share, other.release_mode = self, self.pending_hook(), self.release_mode
         other.exact_booleans, other.handed_over, other._stream = self.exact_booleans, self.handed_over, self._stream
         other.writer, other.movable, other.resizable = self.writer, self.movable, self.resizable
+        other.handle = self.handle
         return other
 
     cdef Buffer alias(self):

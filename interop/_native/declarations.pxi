@@ -19,6 +19,8 @@ cdef extern from "Python.h":
     #define is_hashable(object) (Py_TYPE(object)->tp_hash != PyObject_HashNotImplemented)
     """
     bint is_hashable(object)
+    int PyTraceMalloc_Track(unsigned int domain, uintptr_t address, size_t size)
+    int PyTraceMalloc_Untrack(unsigned int domain, uintptr_t address)
 
 cdef extern from "compiler.h" nogil:
     bint multiply_overflows(int64_t, int64_t, int64_t*)
@@ -77,7 +79,8 @@ cdef extern from "dlpack.h" nogil:
         int (*export_owned)(void*, DLVersioned**) except -1
         int (*import_owned)(DLVersioned*, void**) except -1
         int (*export_borrowed)(void*, DLTensor*) except -1
-    enum: DL_CPU, DL_CUDA, DL_CUDA_HOST, DL_ROCM_HOST, DL_CUDA_MANAGED, DL_READ_ONLY, DL_IS_COPIED
+    enum: DL_CPU, DL_CUDA, DL_CUDA_HOST, DL_ROCM_HOST, DL_CUDA_MANAGED, DL_OPENCL, DL_VULKAN, DL_METAL, DL_WEBGPU
+    enum: DL_READ_ONLY, DL_IS_COPIED
 
 cdef extern from "release.h":
     enum: RELEASE_IF_GIL, RELEASE_TAKING_GIL, RELEASE_LATER

@@ -44,6 +44,7 @@ typedef struct DLExchange {
 } DLExchange;
 
 enum { DL_CPU = 1, DL_CUDA = 2, DL_CUDA_HOST = 3, DL_ROCM_HOST = 11, DL_CUDA_MANAGED = 13 };
+enum { DL_OPENCL = 4, DL_VULKAN = 7, DL_METAL = 8, DL_WEBGPU = 15 }; /* whose `data` is a handle */
 enum { DL_READ_ONLY = 1, DL_IS_COPIED = 2 };
 
 #endif

@@ -73,6 +73,8 @@ cdef Loan* new_loan(Buffer buffer, bint versioned) except NULL:
         dims[rank + axis] = buffer.dims[rank + axis] // buffer.size
     cdef DLTensor tensor = DLTensor(buffer.data, buffer.place, rank, DLPACK_TYPES[buffer.number],
                                     dims, dims + rank, 0)
+    if buffer.handle != NULL and has_handles(buffer.place):
+        tensor.data, tensor.byte_offset = buffer.handle, <uintptr_t>buffer.data - <uintptr_t>buffer.handle
     loan.legacy = DLLegacy(tensor, loan, delete_legacy)
     loan.versioned = DLVersioned(DLVersion(1, 1), loan, delete_versioned,
                                  DL_READ_ONLY if buffer.readonly else 0, tensor)

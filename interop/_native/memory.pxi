@@ -8,6 +8,7 @@ cdef PyObject* spare_blocks[SPARE_BLOCKS]  # NumPy arrays of bytes, the oldest f
 cdef int spare_count = 0
 cdef int64_t spare_bytes = 0
 cdef Guard spare_guard
+cdef unsigned int TRACED_AS = np.lib.tracemalloc_domain  # tracemalloc is told of a reuse as of any allocation
 
 
 cdef inline int64_t block_bytes(PyObject* block) noexcept:
@@ -39,6 +40,7 @@ cdef void free_spares(int64_t wanted) noexcept:
 cdef void keep_spare(PyObject* block) noexcept:
     """Takes over the reference."""
     global spare_count, spare_bytes
+    PyTraceMalloc_Untrack(TRACED_AS, <uintptr_t>cnp.PyArray_BYTES(<cnp.ndarray>block))
     while True:
         enter_guard(&spare_guard)
         if spare_count < SPARE_BLOCKS and spare_bytes + block_bytes(block) <= SPARE_BYTES:
@@ -60,6 +62,8 @@ cdef PyObject* take_spare(int64_t length) noexcept:
             block = remove_spare(index)
             break
     leave_guard(&spare_guard)
+    if block != NULL:
+        PyTraceMalloc_Track(TRACED_AS, <uintptr_t>cnp.PyArray_BYTES(<cnp.ndarray>block), block_bytes(block))
     return block
 
 

@@ -23,9 +23,9 @@ cdef class MemoryKey:
 
     def __eq__(self, MemoryKey other not None):
         cdef Buffer a = self.buffer, b = other.buffer
-        return (a.data == b.data and a.nbytes != 0 and a.number == b.number and a.rank == b.rank
-                and a.swapped == b.swapped and a.place.type == b.place.type and a.place.id == b.place.id
-                and memcmp(a.dims, b.dims, 2 * a.rank * sizeof(int64_t)) == 0)
+        return (a.data == b.data and a.handle == b.handle and a.nbytes != 0 and a.number == b.number
+                and a.rank == b.rank and a.swapped == b.swapped and a.place.type == b.place.type
+                and a.place.id == b.place.id and memcmp(a.dims, b.dims, 2 * a.rank * sizeof(int64_t)) == 0)
 
 
 @cython.final

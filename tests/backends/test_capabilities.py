@@ -49,7 +49,13 @@ FAST_PATHS = {
         *("tracer state", "C exchange API", "writable unbind", "storage swap", "graph state"),
         *("transform state", "graph retention", "storage users"),
     },
-    "tensorflow": {"tensor accessors", "capsule import", "tape state", "tape test"},
+    "tensorflow": {
+        "tensor accessors",
+        "capsule import",
+        "tape state",
+        "tape test",
+        "unchecked sparse tensors",
+    },
     "paddle": {"C exchange API", "thread state", "sparse constructors"},
     "jax": {"capsule export", "direct import", "direct commit", "symbolic cotangents", "direct callbacks"},
 }

@@ -240,3 +240,29 @@ def test_stack_refuses_a_row_whose_storage_was_freed(torch):
     rows[2].untyped_storage().resize_(8)
     with pytest.raises(InteropError, match="shrunk|out of bounds"):
         interop.stack(rows)
+
+
+def test_stack_notices_one_odd_row_among_plain_ones(torch):
+    plain = torch.arange(6.0).reshape(2, 3)
+    wave = torch.tensor([1 + 2j, 3j])
+    for first, odd in [
+        (plain, torch.arange(6.0).reshape(3, 2).T),
+        (plain, torch.arange(3.0).expand(2, 3)),
+        (plain, torch.nn.Parameter(plain + 1, requires_grad=False)),
+        (plain[0, :1], wave[:1].conj().imag),
+        (wave, wave.conj()),
+    ]:
+        for rows in ([first] * 600 + [odd], [odd, first]):
+            assert torch.equal(interop.stack(rows), torch.stack(rows))
+    for odd in (plain.int(), plain.reshape(3, 2), plain[0], plain.to("meta"), plain.to_sparse()):
+        with pytest.raises(InteropError):
+            interop.stack([plain, odd])
+    flags = torch.tensor([0, 2], dtype=torch.uint8).view(torch.bool)
+    assert interop.stack([flags, flags]).view(torch.uint8).tolist() == [[0, 1]] * 2
+
+
+def test_unstack_leaves_the_storage_free_to_grow(torch):
+    x = torch.ones(3, 2)
+    rows = interop.unstack(x)
+    x.resize_(300, 2).zero_()
+    assert rows[1].tolist() == [0, 0]

@@ -185,3 +185,24 @@ def test_unstack_of_every_dtype_and_awkward_shape(kit):
         for row, expected in zip(rows, values, strict=True):
             assert kit.is_tensor(row)
             assert_same(kit.read(row), np.asarray(expected))
+
+
+@among(dense)
+@pytest.mark.parametrize(("count", "width"), [(1100, 3), (1100, 600), (5, 40_000)])
+def test_many_rows_with_a_scattered_one_among_them(kit, count, width):
+    expected = np.arange(count * width, dtype=np.int32).reshape(count, width)
+    rows = [kit.make(row) for row in expected]
+    assert_same(kit.read(stack(rows)), expected)
+    rows[count // 2] = expected[count // 2].repeat(2)[::2]
+    assert_same(kit.read(stack(rows)), expected)
+
+
+def test_flat_dicts_for_a_target_give_what_others_do():
+    items = [{"x": VALUES[n], "y": n} if n else {"y": 0.5, "x": VALUES[0]} for n in range(3)]
+    batch = stack(items, to="numpy")
+    assert list(batch) == ["y", "x"]
+    assert_same(batch["x"], VALUES)
+    assert batch["y"].tolist() == [0.5, 1, 2]
+    for odd, message in [({"x": VALUES[0], "z": 1}, "keys"), ({"x": VALUES, "y": 1}, r"x\['x'\].*shape")]:
+        with pytest.raises(InteropError, match=message):
+            stack([*items, odd], to="numpy")

@@ -1,6 +1,7 @@
 """Sources that have no adapter."""
 
 import array
+import ctypes
 import gc
 
 import numpy as np
@@ -10,7 +11,7 @@ import interop
 from interop import InteropError, to
 from interop.backend import Backend, Buffer
 from interop.testing.suite.isolation import run_isolated
-from interop.testing.suite.producer import CountingProducer, settle
+from interop.testing.suite.producer import CountingProducer, Managed, settle
 
 VALUES = np.arange(6, dtype=np.float32).reshape(2, 3)
 
@@ -36,6 +37,19 @@ def test_offset_flags_and_pinned_memory():
     assert not to(CountingProducer(VALUES, flags=1), "numpy").flags.writeable
     assert interop.spec(CountingProducer(VALUES, device_type=3)).device == "cpu"
     assert to(CountingProducer(VALUES, minor=99), "numpy").shape == (2, 3)
+
+
+@pytest.mark.parametrize(("device_type", "is_handle"), [(2, False), (4, True), (7, True), (8, True)])
+def test_an_offset_is_kept_apart_from_a_handle(device_type, is_handle):
+    producer = CountingProducer(VALUES, data=4096, byte_offset=8, device_type=device_type)
+    buffer = Buffer.from_capsule(producer.__dlpack__())
+    pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+        ("PyCapsule_GetPointer", ctypes.pythonapi)
+    )
+    for part, offset in ((buffer, 8), (buffer._row(1), 20)):
+        capsule = part.__dlpack__(max_version=(1, 1))
+        lent = Managed.from_address(pointer(capsule, b"dltensor_versioned"))
+        assert (lent.data, lent.byte_offset) == ((4096, offset) if is_handle else (4096 + offset, 0))
 
 
 NEGATIVE, HUGE = np.array([-1, 3]), np.array([2**62, 2**62])

@@ -23,6 +23,7 @@ from torch.distributed.tensor import (
     init_device_mesh,
 )
 from torch.distributed.tensor.parallel import ColwiseParallel, parallelize_module
+from torch.distributed.tensor.placement_types import _StridedShard
 
 import interop
 from interop import InteropError, explain, to
@@ -134,15 +135,58 @@ def test_whatever_would_need_a_collective_names_the_call():
             call()
 
 
-def test_a_mesh_in_another_order_or_without_this_rank():
-    for ranks in (list(range(WORLD))[::-1], [WORLD - 1]):
-        mesh = DeviceMesh("cpu", ranks)
-        x = distribute_tensor(X, mesh, [Shard(0)], src_data_rank=None)
-        array = to(x, "jax")
-        assert [device.process_index for device in array.sharding.mesh.devices] == ranks
-        assert len(array.addressable_shards) == (RANK in ranks)
-        assert all(np.array_equal(shard.data, X[shard.index]) for shard in array.addressable_shards)
-        assert torch.equal(to(array, x).to_local(), x.to_local())
+def test_a_mesh_without_this_rank():
+    x = distribute_tensor(X, DeviceMesh("cpu", [WORLD - 1]), [Shard(0)], src_data_rank=None)
+    array = to(x, "jax")
+    assert [device.process_index for device in array.sharding.mesh.devices] == [WORLD - 1]
+    assert len(array.addressable_shards) == (RANK == WORLD - 1)
+    assert all(np.array_equal(shard.data, X[shard.index]) for shard in array.addressable_shards)
+    assert torch.equal(to(array, x).to_local(), x.to_local())
+
+
+def saved(values):
+    path = FOLDER / f"{RANK}.safetensors"
+    interop.save(path, values)
+    return path
+
+
+def test_a_mesh_in_another_order_is_refused_where_the_order_matters():
+    mesh = DeviceMesh("cpu", list(range(WORLD))[::-1])
+    x = distribute_tensor(X, mesh, [Shard(0)], src_data_rank=None)
+    for call in (
+        lambda: to(X.numpy(), x),
+        lambda: to(X.clone().requires_grad_(), x),
+        lambda: to(x, "jax"),
+        lambda: interop.load(saved({"w": X}), like={"w": x}),
+    ):
+        with pytest.raises(InteropError, match="rising order"):
+            call()
+    assert torch.equal(to(x, "torch", dtype="float64").full_tensor(), x.full_tensor().double())
+    assert torch.equal(to(X.numpy(), "torch", device=mesh).full_tensor(), X)
+
+
+def test_a_template_with_a_placement_that_cannot_be_described():
+    template = DTensor.from_local(X[: 16 // WORLD], LINE, [_StridedShard(0, split_factor=2)], run_check=False)
+    for call in (
+        lambda: to(X.numpy(), template),
+        lambda: interop.load(saved({"w": X}), like={"w": template}),
+    ):
+        with pytest.raises(InteropError, match="irregular"):
+            call()
+
+
+@pytest.mark.parametrize("rows", [2, 6, 10])
+def test_like_of_fsdp2_with_tensor_parallelism_and_uneven_rows(rows):
+    model = torch.nn.Linear(32, rows)
+    parallelize_module(model, GRID["tp"], ColwiseParallel())
+    fully_shard(model, mesh=GRID["dp"])
+    whole = {"weight": X[:rows], "bias": X[0, :rows]}
+    model.load_state_dict(interop.load(saved(whole), like=model.state_dict()))
+    assert torch.equal(model.weight.full_tensor(), whole["weight"])
+    found = model(X)
+    width = rows // GRID["tp"].size()
+    expected = torch.nn.functional.linear(X, **whole).split(width, 1)[GRID["tp"].get_local_rank()]
+    torch.testing.assert_close(found, expected)
 
 
 @pytest.mark.parametrize("tensor_parallel", [False, True])

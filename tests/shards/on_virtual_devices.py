@@ -191,3 +191,38 @@ def test_like_reads_each_shard(axes, save, monkeypatch):
         values = np.arange(np.prod(shape), dtype=np.float32).reshape(shape)
         template = jax.ShapeDtypeStruct(shape, values.dtype, sharding=NamedSharding(MESH, axes))
         assert_like(interop.loads(save({"w": values}), like={"w": template})["w"], template, values)
+
+
+def loaded_like(template):
+    return interop.loads(interop.dumps({"w": X}), like={"w": template})["w"]
+
+
+@pytest.mark.parametrize("axes", [P(), P("b", "a")], ids=str)
+def test_a_template_from_eval_shape_takes_the_mesh_that_is_set(axes):
+    mesh = Mesh(GRID, ("a", "b"), axis_types=(AxisType.Explicit,) * 2)
+    with jax.set_mesh(mesh):
+        template = jax.eval_shape(lambda: jax.sharding.reshard(jnp.zeros(X.shape), axes))
+        assert_like(loaded_like(template), put(template.sharding.spec, mesh=mesh))
+    if any(axes):
+        with pytest.raises(InteropError, match="set_mesh"):
+            loaded_like(template)
+        with pytest.raises(InteropError, match="concrete Mesh"):
+            to(X, "jax", device=template.sharding)
+
+
+def test_pinned_memory_is_kept_or_refused():
+    alone = jax.sharding.SingleDeviceSharding(jax.devices()[1], memory_kind="pinned_host")
+    for sharding in (alone, NamedSharding(MESH, P("a"), memory_kind="pinned_host")):
+        example = jax.device_put(X, sharding)
+        assert_like(loaded_like(example), example)
+    assert_like(to(X, example), example)
+    with pytest.raises(InteropError, match="pinned_host"):
+        to(X, "jax", device=alone)
+
+
+def test_an_unconstrained_dimension_is_refused():
+    sharding = NamedSharding(MESH, P(P.UNCONSTRAINED))
+    with pytest.raises(InteropError, match="to the compiler"):
+        to(X, "jax", device=sharding)
+    with pytest.raises(InteropError, match="to the compiler"):
+        loaded_like(jax.ShapeDtypeStruct(X.shape, X.dtype, sharding=sharding))

@@ -79,7 +79,19 @@ def resolve(placement: Placement, shape: tuple[int, ...], source: Sharded | None
     _require_fit(result, shape, source)
     if source and source.sharding.splits:
         _require_data_in_place(source, result)
+    if not (source and source.sharding == result):  # or else each process only keeps its part
+        for sharding in (result, source.sharding) if source else (result,):
+            _require_one_order(sharding)
     return result
+
+
+def _require_one_order(sharding: Sharding) -> None:
+    if any(axis in sharding.unordered for axes in sharding.splits or () for axis in axes):
+        raise InteropValueError(
+            f"The {_shown(sharding)} does not list its processes in rising order. {sharding.backend} places "
+            "shards by the mesh and gathers them by rank, so it is not clear which process has which part.",
+            "Make the mesh with its ranks in rising order along each axis.",
+        )
 
 
 def _is_local(sharding: Sharding) -> bool:
