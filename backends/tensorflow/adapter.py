@@ -125,7 +125,7 @@ class Adapter(ShardAdapter, SparseAdapter, RaggedAdapter, DeviceAdapter, Checkpo
         if not is_eager or x.backing_device != FIRST_CPU or x.dtype.name in _SMALL or not (count := len(x)):
             return None
         with tf.device(FIRST_CPU):
-            return list(tf.raw_ops.Unpack(value=tf.raw_ops.StopGradient(input=x), num=count))
+            return list(tf.raw_ops.Unpack(value=x, num=count))
 
     def describe(self, x: Tensor) -> Spec:
         layout = "coo" if isinstance(x, tf.SparseTensor | tf.IndexedSlices) else "dense"
