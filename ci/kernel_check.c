@@ -79,6 +79,17 @@ static int check_narrowing(void) {
     return wrong || !strided_cast((char *)narrow, (char *)wide, 2, shape, strides, make_cast(INT64, INT32, 1), 0, 2);
 }
 
+static int check_gather(void) {
+    enum { ROWS = 301, BYTES = 1021 };
+    static char rows[ROWS][BYTES], joined[ROWS][BYTES];
+    const char *starts[ROWS];
+    int wrong = 0;
+    for (int r = 0; r < ROWS; r++) starts[ROWS - 1 - r] = memset(rows[r], r, BYTES);
+    gather_rows((char *)joined, starts, ROWS, BYTES, 3);
+    for (int r = 0; r < ROWS; r++) wrong |= memcmp(joined[r], starts[r], BYTES) != 0;
+    return wrong;
+}
+
 static int check_arithmetic(void) {
     const int64_t half = INT64_C(1) << 62;
     int64_t result;
@@ -97,7 +108,7 @@ int main(void) {
         {NUMBER_TYPE(10, 1), 3, 7, 0x7e},    /* float8_e4m3fn */
         {NUMBER_TYPE(12, 1), 2, 15, 0x7b},   /* float8_e5m2 */
     };
-    int failed = check_sort() + check_narrowing() + check_arithmetic(), cases = 3;
+    int failed = check_sort() + check_narrowing() + check_gather() + check_arithmetic(), cases = 4;
     for (int i = 0; i < 4; i++, cases++) failed += check_small_float(formats[i]);
     for (int size = 1; size <= 16; size *= 2)
         for (int r = 0; r < 7; r++)

@@ -118,8 +118,12 @@ def thread_sanitizer(session: nox.Session) -> None:
         "LD_PRELOAD": subprocess.check_output(["cc", "-print-file-name=libtsan.so"], text=True).strip(),
         "TSAN_OPTIONS": f"log_path={SCRATCH / 'races'} exitcode=0",
     }
+    tests = (
+        "tests/native/test_threads.py",
+        "tests/native/test_helper_threads.py::test_several_callers_at_once",
+    )
     with outside(session):
-        session.run(python, "-m", "pytest", "-q", "tests/native/test_threads.py", env=env)
+        session.run(python, "-m", "pytest", "-q", *tests, env=env)
     reports = [part for log in SCRATCH.glob("races.*") for part in log.read_text().split("WARNING: ")[1:]]
     if own := list(filter(OWN_MEMORY.search, reports)):
         session.error("\n".join(own))

@@ -40,13 +40,15 @@ def test_on_every_dtype_view_and_copy_rule(source: Kit, target: Kit, device: str
     quick = LoadedBackend(source.backend)
     reader = LoadedBackend(source.backend, with_shortcuts=False)
     writer = reader if source is target else LoadedBackend(target.backend, with_shortcuts=False)
-    read = source.backend.shortcuts().read
+    shortcuts = source.backend.shortcuts()
     for dtype in common_dtypes(source):
         samples = [counting(dtype, shape) for shape in ((3, 4, 6), (), (0, 2))]
         cases = [(f"shape {values.shape}", source.make(values, device), values) for values in samples]
         for name, x, values in (*cases, *source.views(samples[0], device)):
-            if read and (buffer := read(x)) is not None:
+            if shortcuts.read and (buffer := shortcuts.read(x)) is not None:
                 assert_same(buffer.to_numpy(), values, name)
+            if shortcuts.stack and (buffer := shortcuts.stack([x, x])) is not None:
+                assert_same(buffer.to_numpy(), np.stack([values, values]), name)
             if source is target and device == "cpu":
                 assert described(quick.export(x)) == described(reader.export(x)), f"{name} {dtype}"
             for copy, cast in itertools.product((None, False, True), (None, "float32")):
