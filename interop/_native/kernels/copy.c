@@ -41,7 +41,7 @@ ALWAYS_INLINE void swap_bytes(char *out, const char *in, int64_t bytes, int grou
 
 ALWAYS_INLINE void copy_tile_of(const Copy *copy, char *out, int64_t out_stride, const char *in, int64_t rows,
                                 int64_t columns, int size) {
-    int64_t step = copy->columns.in, width = columns * size;
+    int64_t step = copy->columns.in;
     if (copy->rows.in != size) {
         /* The commonest steps as constants, so that they vectorise. */
         if (step == 2 * size) move_items(out, out_stride, in, copy->rows.in, 2 * size, rows, columns, size);
