@@ -85,7 +85,7 @@ static int check_gather(void) {
     const char *starts[ROWS];
     int wrong = 0;
     for (int r = 0; r < ROWS; r++) starts[ROWS - 1 - r] = memset(rows[r], r, BYTES);
-    gather_rows((char *)joined, starts, ROWS, BYTES, 3);
+    gather_rows((char *)joined, starts, ROWS, BYTES, 8);
     for (int r = 0; r < ROWS; r++) wrong |= memcmp(joined[r], starts[r], BYTES) != 0;
     return wrong;
 }

@@ -173,7 +173,7 @@ cdef object feed_capsule(Buffer buffer, consumer, tuple args):
         drop_hold(loan)
 
 
-def drain():
+cpdef drain():
     """Runs the releases that deleters have queued."""
     request_passing()
     release_drain()

@@ -60,31 +60,28 @@ cdef int write_rows(list rows, char* out) except -1:
 
 cpdef join_plainly(list items, Request request):
     """Stacks numbers, or tensors of one shape and dtype. None if they are not that plain."""
-    cdef Buffer joined = None, first = None, item
+    cdef Buffer joined, first, item
     cdef Py_ssize_t index, count = len(items)
-    cdef int number = -1
-    cdef int64_t step = 0
+    cdef int number
+    cdef int64_t step
     cdef list waiting = []  # rows that are too short to share among threads, and are shared out together
     if type(items[0]) in (bool, int, float):
         joined = buffer_of_numbers(items)
         return None if joined is None else request.adopt(items[0], joined, joined.number)
     if is_any_in_graph(items, request):
         return None
-    source = backends_by_type.get(type(items[0]))
+    first = read_item(items[0])
+    if first is None or (number := request.result_dtype(first)) < 0:
+        return None
+    source = backends_by_type.get(type(items[0])) if number == first.number else None  # a cast joins the copy below
     if source is not None and (joined := (<LoadedBackend>source).stack_quickly(items)) is not None:
-        return request.adopt(items[0], joined, joined.number)
+        return request.adopt(items[0], joined, number)
+    joined = own_memory((count, *first.shape), number)
+    step = joined.nbytes // count
     for index in range(count):
-        item = read_item(items[index])
-        if item is None:
-            return None
-        if first is None:
-            first, number = item, request.result_dtype(item)
-            if number < 0:
-                return None
-            joined = own_memory((count, *first.shape), number)
-            step = joined.nbytes // count
-        elif (item.number != first.number or item.rank != first.rank
-              or memcmp(item.dims, first.dims, first.rank * sizeof(int64_t))):
+        item = read_item(items[index]) if index else first
+        if (item is None or item.number != first.number or item.rank != first.rank
+                or memcmp(item.dims, first.dims, first.rank * sizeof(int64_t))):
             return None
         is_waiting = (SHORTEST_WAITING <= step <= LONGEST_WAITING and item.number == number != BOOL and item.compact
                       and not item.swapped)

@@ -48,7 +48,7 @@ def test_paddlenlps_safetensors_take_their_dtype_from_the_config(tmp_path):
     def write(mark, config):
         header = {"__metadata__": {"format": mark}, "w": entry("U16", [1], 0, 2)}
         path.write_bytes(safetensors_bytes(header, BITS.tobytes()))
-        (tmp_path / "config.json").write_text(config)
+        (tmp_path / "config.json").write_text(config, "utf-8")
 
     path = tmp_path / "model.safetensors"
     for mark, dtype, expected in [
