@@ -5,6 +5,7 @@ import os
 import posixpath
 from functools import cached_property
 from typing import IO, Any
+from weakref import WeakValueDictionary
 
 from interop._storage.io.places import Place
 from interop._storage.io.random_access import Source
@@ -109,11 +110,16 @@ class StorePlace(RemotePlace):
         return RangedSource(self._fetch, size, block)
 
 
+# fsspec may make one for each URL and each thread, and a save has to reach them all.
+_caches: WeakValueDictionary[int, Any] = WeakValueDictionary()
+
+
 class CachedPlace(RemotePlace):
     """Its bytes come through one of fsspec's caches, and all else from the place behind that."""
 
     def __init__(self, cache: Any, behind: Place) -> None:
         self.cache, self.behind, self.path = cache, behind, behind.path
+        _caches[id(cache)] = cache
 
     def __str__(self) -> str:
         return str(self.behind)
@@ -166,6 +172,7 @@ class CachedPlace(RemotePlace):
             self.behind.upload(path)
         else:
             StorePlace(self.cache.fs, self.path).upload(path)
-        self.cache.pop_from_cache(self.path)
-        with contextlib.suppress(FileNotFoundError):  # simplecache keeps no record that could be dropped
-            os.unlink(os.path.join(self.cache.storage[-1], self.cache.hash_name(self.path)))
+        for cache in _caches.copy().values():
+            cache.pop_from_cache(self.path)
+            with contextlib.suppress(FileNotFoundError):  # simplecache keeps no record that could be dropped
+                os.unlink(os.path.join(cache.storage[-1], cache.hash_name(self.path)))

@@ -1,5 +1,6 @@
 """Which file of a folder is the model, and that no other file of weights goes unmentioned."""
 
+import inspect
 import json
 import shutil
 import warnings
@@ -76,10 +77,16 @@ def test_a_loop_of_folders_ends(tmp_path):
     assert interop.load(tmp_path) == {"from": "model.safetensors"}
 
 
+def require_option(writer, name):
+    if name not in inspect.signature(writer).parameters:
+        pytest.skip(f"this torch has no {name}, so it cannot write such a folder")
+
+
 @pytest.mark.needs("torch")
 def test_a_distributed_checkpoint_without_collectives_and_with_more_files(tmp_path):
     import torch.distributed.checkpoint as dcp
 
+    require_option(dcp.save, "use_collectives")
     with warnings.catch_warnings(action="ignore"):
         dcp.save({"w": interop.to(W, "torch")}, checkpoint_id=tmp_path, no_dist=True, use_collectives=False)
     for path in (tmp_path, tmp_path / "__0.metadata"):
@@ -96,6 +103,7 @@ def test_a_distributed_checkpoint_without_collectives_and_with_more_files(tmp_pa
 def test_a_ranks_safetensors_do_not_pass_for_the_whole(by_rank, tmp_path):
     import torch.distributed.checkpoint as dcp
 
+    require_option(dcp.HuggingFaceStorageWriter, "save_distributed")
     with warnings.catch_warnings(action="ignore"):
         writer = dcp.HuggingFaceStorageWriter(str(tmp_path), save_distributed=by_rank)
         dcp.save({"w": interop.to(W, "torch")}, storage_writer=writer, no_dist=True)

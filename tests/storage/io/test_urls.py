@@ -1,6 +1,7 @@
 """URLs on fsspec's memory file system. lane_s3.py has a real store's protocol."""
 
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -69,6 +70,14 @@ def test_a_cache_reads_and_does_not_outlive_a_save(memory, cache):
         interop.save(f"{cache}::{memory}/model.safetensors", {"w": np.full(2, value)})
         for path in ("/model.safetensors", "/"):
             assert_same_tree(interop.load(f"{cache}::{memory}{path}"), {"w": np.full(2, value)})
+
+
+def test_a_save_reaches_the_cache_of_another_thread(memory):
+    url = f"simplecache::{memory}/x"
+    with ThreadPoolExecutor(1) as other:
+        for value in (1, 2):
+            interop.save(url, {"w": np.full(2, value)})
+            assert_same_tree(other.submit(interop.load, url).result(), {"w": np.full(2, value)})
 
 
 def test_the_suffix_of_a_url_chooses_the_format(memory):
