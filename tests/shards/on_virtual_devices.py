@@ -211,7 +211,7 @@ def test_a_template_from_eval_shape_takes_the_mesh_that_is_set(axes):
 
 
 def test_pinned_memory_is_kept_or_refused():
-    alone = jax.sharding.SingleDeviceSharding(jax.devices()[1], memory_kind="pinned_host")
+    alone = jax.device_put(X, jax.devices()[1]).sharding.with_memory_kind("pinned_host")
     for sharding in (alone, NamedSharding(MESH, P("a"), memory_kind="pinned_host")):
         example = jax.device_put(X, sharding)
         assert_like(loaded_like(example), example)
