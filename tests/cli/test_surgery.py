@@ -60,6 +60,17 @@ def test_names_change_and_the_rest_keeps_its_nesting(convert, tree, options, exp
     assert_same_tree(convert(tree, *options.split()), expected)
 
 
+@pytest.mark.parametrize("rule", ["*.gamma=*.weight", "*run=*trial"])
+def test_a_wildcard_leaves_the_types_of_containers_that_it_does_not_take_apart(convert, rule):
+    kept = ((0.9, 0.99), collections.Counter([3, 0]), collections.deque([1], 2))
+    loaded = convert({"norm": {"gamma": A}, "run": kept}, "--rename", rule)
+    assert repr(loaded["trial" if "trial" in rule else "run"]) == repr(kept)
+
+
+def test_a_renamed_key_of_a_counter_is_no_position(convert):
+    assert convert({"n": collections.Counter({0: 5, "a": 1})}, "--rename", "n.a=m") == {"n": {0: 5}, "m": 1}
+
+
 def test_an_npz_gets_dotted_names(convert):
     assert_same_tree(convert({"a": {"b": [A]}, "step": 3}, output="w.npz"), {"a.b.0": A, "step": np.array(3)})
 
@@ -136,6 +147,11 @@ def test_diff_lists_each_kind_of_difference(diff):
         "name": ("values", None),
         "new": ("only in B", None),
     }
+
+
+def test_diff_takes_a_counter_for_a_dict(diff):
+    counters = {"some": collections.Counter("a"), "none": collections.Counter()}
+    assert diff(counters, {"some": {"a": 1}, "none": {}}) == {"some.a": (0,)}
 
 
 def test_diff_ignores_the_format_and_the_nesting(diff):

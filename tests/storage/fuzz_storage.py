@@ -47,6 +47,7 @@ def objects(array):
         datetime.date(2020, 1, 2),
         range(3),
         collections.deque([1]),
+        collections.Counter("aab"),
     ]
     return {
         random.Random: {ValueError(1)},

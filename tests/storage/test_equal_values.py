@@ -131,6 +131,8 @@ def test_a_time_zone_keeps_its_rules():
         {"namedtuple": [["a", "a"], [1, 2]]},
         {"namedtuple": [["a"], [1, 2]]},
         {"deque": [1, [1, 2]]},
+        {"Counter": [1]},
+        {"attributes": [{"Counter": []}, [["elements", 1]]]},
         {"attributes": [1, [["a", 1]]]},
         {"attributes": [[], [[1, 1]]]},
         {"attributes": [[], [["__array_interface__", 1]]]},

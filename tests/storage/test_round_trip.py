@@ -162,7 +162,7 @@ def test_classes_come_back_as_plain_containers_and_values():
         pair: tuple
 
     pair = collections.namedtuple("Pair", "a b")(enum.IntEnum("N", "one").one, enum.StrEnum("S", "x").x)
-    tree = collections.OrderedDict(state=State(3, pair), counts=collections.Counter("aa"))
+    tree = collections.OrderedDict(state=State(3, pair), counts=collections.defaultdict(int, a=2))
     expected = {"state": {"step": 3, "pair": (1, "x")}, "counts": {"a": 2}}
     assert_same_tree(interop.loads(interop.dumps(tree)), expected)
 

@@ -10,7 +10,7 @@ from interop._storage.io.reading import Reading
 from interop._storage.native.description import describe_tree, read_description, read_tree, to_text
 from interop._storage.records.paths import Pairs, branches, dotted, nodes
 from interop._storage.records.rebuilding import Rebuilder
-from interop._storage.records.tagged import Tagged, dict_like, without_attributes
+from interop._storage.records.tagged import SEQUENCES, dict_like, kind_of, without_attributes
 from interop._storage.records.tensors import Record
 from interop._trees.attributes import Attribute, split
 from interop._trees.containers import PLAIN_TYPES
@@ -43,10 +43,11 @@ def tags_of(tree: Tree, *, of_dicts: bool = True) -> list[Any]:
     """What plain containers lose, as pairs: the positions that lead to one, and it with None for items."""
     tags = []
     for steps, node in nodes(tree, _to_items):
-        if type(node) is Tagged and node.kind != "record":
+        kind = kind_of(node) if isinstance(node, dict) else None
+        if kind in SEQUENCES:
             hollow = dict_like(node, {key: x if type(key) is Attribute else None for key, x in node.items()})
-        elif of_dicts and type(node) is dict and Attribute in map(type, node):
-            hollow = {key: x for key, x in node.items() if type(key) is Attribute}
+        elif kind == "Counter" or (kind == "dict" and of_dicts and Attribute in map(type, node)):
+            hollow = dict_like(node, {key: x for key, x in node.items() if type(key) is Attribute})
         else:
             continue
         if describe_tree(hollow)[1]:
@@ -85,10 +86,10 @@ def _with_tags(node: Any, notes: dict[Any, Any]) -> Any:
     for position, (key, child) in enumerate((branches(node) or {}).items()):
         made[key] = _with_tags(child, notes.pop(position)) if position in notes else child
     if not notes and isinstance(hollow, dict):
-        if type(hollow) is Tagged and list(split(hollow)[0]) == list(range(len(made))):
+        if kind_of(hollow) in SEQUENCES and list(split(hollow)[0]) == list(range(len(made))):
             return dict_like(hollow, hollow | dict(enumerate(made.values())))
-        if type(node) is dict and not split(hollow)[0]:
-            return made | hollow
+        if isinstance(node, dict) and kind_of(node) in ("dict", kind_of(hollow)) and not split(hollow)[0]:
+            return dict_like(hollow, made | hollow)
         if type(node) in (list, tuple) and not hollow:
             return type(node)(made.values())
     raise corrupt("interop's annex does not fit its tree")

@@ -92,7 +92,8 @@ def _matrix_members(record: SparseRecord) -> dict[str, Member]:
 def _ties(items: Any) -> dict[str, str]:
     """NumPy has no ties, so each name gets the values, and the annex says which earlier one it repeats."""
     first: dict[Record, str] = {}
-    tensors = [(name, x) for name, x in items.items() if isinstance(x, Record)] if type(items) is dict else []
+    named = items.items() if isinstance(items, dict) else ()
+    tensors = [(name, x) for name, x in named if isinstance(x, Record)]
     return {name: first[x] for name, x in tensors if first.setdefault(x, name) != name}
 
 

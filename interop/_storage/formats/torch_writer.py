@@ -91,6 +91,7 @@ def _are_ordered(indices: DenseRecord) -> bool:
 
 class _TorchPickler(Pickler):
     what = "A torch file"
+    empty_counter = call_code("collections", "Counter")  # MultiStepLR needs its milestones to be one
 
     def __init__(self) -> None:
         super().__init__()

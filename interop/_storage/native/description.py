@@ -17,7 +17,7 @@ from interop._storage.failures import corrupt, shown
 from interop._storage.limits import is_count, read_extents, read_json
 from interop._storage.records import standard_values
 from interop._storage.records.paths import Path, dotted
-from interop._storage.records.tagged import Tagged, is_loadable
+from interop._storage.records.tagged import Tagged, is_loadable, kind_of
 from interop._storage.records.tensors import (
     DenseRecord,
     RaggedRecord,
@@ -134,6 +134,8 @@ class _Encoder:
         encoded: Any
         if form is None or form.kind == "record":
             encoded = {"dict": self.encode_pairs(items, path)}
+        elif form.kind == "Counter":
+            encoded = {"Counter": self.encode_pairs(items, path)}
         else:
             encoded = self.encode(list(items.values()), path)
             if form.fields:
@@ -219,6 +221,8 @@ class _Decoder:
                 return self.tensors[number]
             case "dict", list(pairs):
                 return self.decode_dict(pairs, depth)
+            case "Counter", list(pairs):
+                return Tagged("Counter", self.decode_dict(pairs, depth))
             case "tuple", list(items):
                 return tuple(self.decode_items(items, depth))
             case "namedtuple", [list(names), list(items)]:
@@ -282,8 +286,7 @@ def _attributed(tag: str, bare: Any, attributes: dict[Any, Any]) -> dict[Any, An
         bare = Tagged("record", bare) if is_valid else None
     elif type(bare) in (list, tuple):
         bare = Tagged(type(bare).__name__, enumerate(bare))
-    kind = getattr(bare, "kind", "dict")
-    if not (isinstance(bare, dict) and all(is_loadable(name, kind) for name in attributes)):
+    if not (isinstance(bare, dict) and all(is_loadable(name, kind_of(bare)) for name in attributes)):
         raise corrupt(f"the description has the invalid attributes {shown(list(attributes))}")
     bare.update({Attribute(name): value for name, value in attributes.items()})
     return bare

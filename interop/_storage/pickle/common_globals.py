@@ -14,6 +14,7 @@ from interop._storage.failures import corrupt, shown
 from interop._storage.io.random_access import MemorySource, Source
 from interop._storage.limits import read_extents
 from interop._storage.pickle.stand_ins import Global, LongBytes, NotRebuilt, Pending
+from interop._storage.records.tagged import Tagged
 from interop._storage.records.tensors import DenseRecord, array_record, written_by_jax
 from interop._storage.records.values import bounded_key
 
@@ -132,7 +133,7 @@ def _instance(cls: Any, base: Any, value: Any) -> Opaque:
 
 _CALLS: dict[str, Any] = {
     "collections.OrderedDict": _dict,
-    "collections.Counter": _dict,
+    "collections.Counter": lambda items=(): Tagged("Counter", _dict(items)),
     "collections.defaultdict": lambda factory=None: {},
     "builtins.set": lambda items=(): set(map(bounded_key, items)),
     "builtins.frozenset": lambda items=(): frozenset(map(bounded_key, items)),

@@ -12,6 +12,7 @@ from interop._storage.pickle.plain_objects import interpret
 from interop._storage.pickle.stand_ins import Global, LongBytes, Pending
 from interop._storage.records.paths import Pairs, nodes, to_branches
 from interop._storage.records.rebuilding import Rebuilder
+from interop._storage.records.tagged import Tagged
 from interop._storage.records.tensors import Record
 from interop._storage.records.values import plain_key, plain_value
 from interop._trees.attributes import Attribute
@@ -50,7 +51,8 @@ class Finisher(Rebuilder):
         if isinstance(node, dict | set | frozenset) and not _are_settled(node):
             # As items, the keys are finished too. `interpret` makes it a container again if they allow that.
             items = list(node.items() if isinstance(node, dict) else node)
-            return Opaque(f"builtins.{type(node).__name__}", items=items)
+            name = "collections.Counter" if type(node) is Tagged else f"builtins.{type(node).__name__}"
+            return Opaque(name, items=items)
         return node
 
     def children(self, node: Any) -> Items | None:

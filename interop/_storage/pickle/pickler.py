@@ -3,6 +3,7 @@
 import io
 import pickle
 import struct
+from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
@@ -69,6 +70,7 @@ class Pickler:
     """
 
     what: str  # the file, as the start of a sentence
+    empty_counter = pickle.EMPTY_DICT  # for a reader that refuses the class
 
     def __init__(self) -> None:
         self.parts: list[bytes | DenseRecord] = []
@@ -152,6 +154,8 @@ class Pickler:
             if node.kind != "record" and attributes.keys() - {CONTEXT.name}:
                 raise self.refusal(f"the attributes {list(attributes)} of a {node.kind}", "Use a dict.")
             self.add(without_attributes(node))
+        elif isinstance(node, Counter):
+            self._add_pairs(items, self.empty_counter)
         elif attributes:
             self._add_pairs(items, call_code("collections", "OrderedDict"))
             self.add_attributes(attributes)

@@ -8,12 +8,14 @@ import re
 import uuid
 import zoneinfo
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from interop._base.opaque import Opaque
 from interop._storage.records.matrices import pickled_matrix
 from interop._storage.records.paths import records_in
 from interop._storage.records.standard_values import put_together
+from interop._storage.records.tagged import Tagged
 from interop._storage.records.tensors import DenseRecord
 from interop._storage.records.values import bounded_key
 
@@ -102,6 +104,7 @@ _READERS: dict[str, Callable[[Opaque], Any]] = {
     "builtins.range": _call(range, int),
     "builtins.xrange": _call(range, int),  # its name under protocols 0 to 2
     "builtins.slice": _call(slice, int, type(None)),
+    "collections.Counter": _keyed(partial(Tagged, "Counter"), lambda pair: pair[0]),
     "collections.deque": _deque,
     **{
         f"datetime.{name}": _call(getattr(datetime, name), *_TIME_PARTS)

@@ -17,7 +17,7 @@ from interop._storage.failures import corrupt
 from interop._storage.io.random_access import Reader, Section, Source
 from interop._storage.pickle.finishing import Finisher
 from interop._storage.pickle.stand_ins import Annotated, Global, LongBytes, NotRebuilt, Pending
-from interop._storage.records.tagged import is_loadable
+from interop._storage.records.tagged import is_loadable, kind_of
 from interop._storage.records.values import bounded_key
 from interop._trees.attributes import Attribute
 
@@ -224,7 +224,7 @@ class Unpickler:
 
     def _add_attributes(self, target: dict[Any, Any], state: Any) -> None:
         for name, value in list(state.items()) if isinstance(state, dict) else [(None, state)]:
-            if not is_loadable(name, "dict"):
+            if not is_loadable(name, kind_of(target)):
                 self.attributes.append(value)
             elif target.get(name, state) is not value:
                 target[Attribute(str(name))] = value

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Mapping, Sized
 from functools import partial
 from typing import Any
@@ -147,12 +147,13 @@ def _stored_container(node: Any, children: Items) -> Any:
     opened = open_container(node) if attributes and not isinstance(node, Mapping) else None
     if opened and opened.has_attributes:
         return Tagged("record", children)
-    if hiding := [name for name in attributes if not is_loadable(name, "dict")]:
+    kind = "Counter" if isinstance(node, Counter) else "dict"
+    if hiding := [name for name in attributes if not is_loadable(name, kind)]:
         raise InteropValueError(
-            f"A {type_name(node)} has the attributes {hiding}, which would hide a dict's methods.",
+            f"A {type_name(node)} has the attributes {hiding}, which would hide a {kind}'s methods.",
             "Rename them, or make them items.",
         )
-    return children
+    return children if kind == "dict" else Tagged(kind, children)
 
 
 class _Capturing(_Storing):

@@ -11,7 +11,7 @@ from interop._base.aliases import Tree
 from interop._base.errors import InteropError, InteropValueError
 from interop._storage.failures import shown
 from interop._storage.records.paths import Path, Position, branches, dotted, key_text, nest
-from interop._storage.records.tagged import CONTEXT, Tagged
+from interop._storage.records.tagged import CONTEXT, SEQUENCES, Tagged, kind_of
 from interop._trees.attributes import METADATA, Attribute
 
 _LEVEL, _VERSION = "\ud800", "\ud801"  # valid text has neither
@@ -65,11 +65,27 @@ def _entries(node: Tree, path: Path, rules: list[Rule] | None) -> Iterator[tuple
     if not children or not (is_split or any(rule.may_start_under(_spelled(path)) for rule in rules or ())):
         yield path, node
         return
-    is_sequence = type(node) is not dict and getattr(node, "kind", "") != "record"
+    is_sequence = not isinstance(node, dict) or kind_of(node) in SEQUENCES
+    inner: list[tuple[Path, Any]] = []
     for key, child in children.items():
         step = Position(key) if is_sequence and type(key) is int else key
         step = key.name if type(node) is Tagged and type(key) is Attribute else step
-        yield from _entries(child, (*path, step), rules)
+        inner += _entries(child, (*path, step), rules)
+    # A container that is split loses its type.
+    yield from inner if is_split or _come_apart(path, inner, rules or []) else [(path, node)]
+
+
+def _first_fit(name: str, rules: list[Rule]) -> tuple[Rule | None, str]:
+    found = ((rule, new) for rule in rules if (new := rule.applied(name)) is not None)
+    return next(found, (None, name))
+
+
+def _come_apart(path: Path, inner: list[tuple[Path, Any]], rules: list[Rule]) -> bool:
+    """Whether the rules do more to a container's entries than to rename the container."""
+    old = _spelled(path)
+    rule, new = _first_fit(old, rules)
+    names = (_spelled(steps) for steps, _ in inner)
+    return any(_first_fit(name, rules) != (rule, new + name[len(old) :]) for name in names)
 
 
 def _collision(first: Path, second: Path, name: str) -> InteropError:
@@ -115,8 +131,7 @@ def renamed(tree: Tree, rules: list[Rule]) -> Tree:
     entries, names, used = list(_entries(tree, (), rules)), [], set()
     for path, _ in entries:
         name = _spelled(path)
-        found = ((rule, new) for rule in rules if (new := rule.applied(name)) is not None)
-        rule, new = next(found, (None, name))
+        rule, new = _first_fit(name, rules)
         names.append(new)
         used.add(None if name.endswith(_VERSION) else rule)
     if unused := [rule.old for rule in rules if rule not in used]:
