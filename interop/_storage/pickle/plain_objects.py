@@ -7,6 +7,7 @@ import pathlib
 import re
 import uuid
 import zoneinfo
+from collections import deque
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -61,7 +62,11 @@ def _keyed(make: Callable[[Any], Any], key_of: Callable[[Any], Any]) -> Callable
 
 
 def _deque(found: Opaque) -> Any:
-    return [*(found.args[0] if found.args else ()), *(found.items or ())] if found.state is None else found
+    start, *bound = found.args or [()]
+    if found.state is not None or type(start) not in (list, tuple):  # a short pickle can name a huge range
+        return found
+    window = deque([*start, *(found.items or ())], *bound)
+    return Tagged("deque", enumerate(window), maxlen=window.maxlen)
 
 
 def _path(kind: type[pathlib.PurePath]) -> Callable[[Opaque], Any]:

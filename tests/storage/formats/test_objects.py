@@ -61,9 +61,20 @@ class Mode(enum.Enum):
 @PROTOCOLS
 def test_standard_values_load_as_data(protocol):
     records = [argparse.Namespace(w=W), types.SimpleNamespace(a=1), argparse.Namespace()]
-    tree = {"values": VALUES, "as data": [*records, collections.deque([W], 5), np.str_("")], VALUES[4]: 1}
-    expected = {"values": VALUES, "as data": [{"w": W}, {"a": 1}, {}, [W], ""], VALUES[4]: 1}
+    tree = {"values": VALUES, "as data": [*records, np.str_("")], VALUES[4]: 1}
+    expected = {"values": VALUES, "as data": [{"w": W}, {"a": 1}, {}, ""], VALUES[4]: 1}
     assert_same_tree(interop.loads(pickle.dumps(tree, protocol)), expected)
+
+
+@PROTOCOLS
+@pytest.mark.parametrize("maxlen", [None, 0, 2])
+def test_a_moving_window_keeps_its_length(protocol, maxlen):
+    window = collections.deque([1, W], maxlen)
+    loaded = interop.loads(pickle.dumps({"window": window}, protocol))["window"]
+    for each in (window, loaded):
+        each.append(3)
+    assert (type(loaded), loaded.maxlen) == (collections.deque, maxlen)
+    assert_same_tree(list(loaded), list(window))
 
 
 @PROTOCOLS
@@ -80,6 +91,8 @@ def test_a_pickled_time_zone(protocol):
         b"cdatetime\ndate\nK\1\x85R",
         b"cargparse\nNamespace\n",
         b"ccollections\ndeque\nK\1\x85R",
+        b"ccollections\ndeque\n)J\xff\xff\xff\xff\x86R",  # a negative length
+        b"ccollections\ndeque\ncbuiltins\nrange\nJ\0\0\x10\0\x85R\x85R",
         b"cbuiltins\nset\ncm\nC\n)R\x85R",
     ],
 )
