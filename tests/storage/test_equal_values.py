@@ -371,3 +371,7 @@ def test_a_file_of_version_2_still_opens():
     assert_same_tree([pair, record], [(W, 1), {"w": W, "setting": 7, "mean": W + 1}])
     assert (window, window.maxlen, rows, rows.note) == (collections.deque([1]), 3, [1], "a")
     assert (state._metadata, graph.context) == ({"": {"version": 2}}, "ring")
+
+
+def test_a_stored_counter_still_opens():
+    assert repr(interop.loads(described({"Counter": [[2, 3], ["a", 1]]}))) == "Counter({2: 3, 'a': 1})"
