@@ -71,6 +71,7 @@ def test_paddle_reads_it_as_a_dict(tmp_path):
 
 @pytest.mark.needs("torch")
 @pytest.mark.parametrize("route", ["own file", "to torch.load", "from torch.save"])
+@pytest.mark.filterwarnings("ignore:The epoch parameter")  # an older SequentialLR passes it itself
 def test_a_schedule_with_a_warm_up_resumes(route):
     import torch
     from torch.optim import lr_scheduler
