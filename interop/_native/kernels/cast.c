@@ -79,19 +79,34 @@ static int pack_bfloats_portably(ITEMS) { LOOP(int32_t, uint16_t, encode_bfloat1
 
 /* The processor's own instructions agree with those three, but for NaNs. So a run that has one is done again. */
 #ifdef WITH_AVX2
-AVX2 static int pack_halves(ITEMS) {
+AVX2 static inline __m256i round_to_bfloats(__m256i bits) {
+    __m256i odd = _mm256_and_si256(_mm256_srli_epi32(bits, 16), _mm256_set1_epi32(1));
+    return _mm256_srli_epi32(_mm256_add_epi32(_mm256_add_epi32(bits, _mm256_set1_epi32(0x7fff)), odd), 16);
+}
+
+AVX2 ALWAYS_INLINE int pack_to_16_bits(ITEMS, int to) {
     int64_t done = 0;
     __m256 nans = _mm256_setzero_ps();
     for (; done + 16 <= count; done += 16) {
         const float *wide = (const float *)(in + 4 * done);
         __m256 low = _mm256_loadu_ps(wide), high = _mm256_loadu_ps(wide + 8);
         nans = _mm256_or_ps(nans, _mm256_cmp_ps(low, high, _CMP_UNORD_Q));
-        _mm_storeu_si128((__m128i *)(out + 2 * done), _mm256_cvtps_ph(low, _MM_FROUND_TO_NEAREST_INT));
-        _mm_storeu_si128((__m128i *)(out + 2 * done + 16), _mm256_cvtps_ph(high, _MM_FROUND_TO_NEAREST_INT));
+        if (to == F16) {
+            _mm_storeu_si128((__m128i *)(out + 2 * done), _mm256_cvtps_ph(low, _MM_FROUND_TO_NEAREST_INT));
+            _mm_storeu_si128((__m128i *)(out + 2 * done + 16), _mm256_cvtps_ph(high, _MM_FROUND_TO_NEAREST_INT));
+        } else {
+            __m256i mixed = _mm256_packus_epi32(round_to_bfloats(_mm256_castps_si256(low)),
+                                                round_to_bfloats(_mm256_castps_si256(high)));
+            _mm256_storeu_si256((__m256i *)(out + 2 * done), _mm256_permute4x64_epi64(mixed, 0xd8));
+        }
     }
     if (_mm256_movemask_ps(nans)) done = 0;
-    return done < count && pack_halves_portably(out + 2 * done, in + 4 * done, count - done);
+    const Run portably = to == F16 ? pack_halves_portably : pack_bfloats_portably;
+    return done < count && portably(out + 2 * done, in + 4 * done, count - done);
 }
+
+AVX2 static int pack_halves(ITEMS) { return pack_to_16_bits(out, in, count, F16); }
+AVX2 static int pack_bfloats(ITEMS) { return pack_to_16_bits(out, in, count, BF16); }
 
 AVX2 static int widen_halves(ITEMS) {
     int64_t done = 0;
@@ -103,26 +118,6 @@ AVX2 static int widen_halves(ITEMS) {
     }
     if (_mm256_movemask_ps(nans)) done = 0;
     return done < count && widen_halves_portably(out + 4 * done, in + 2 * done, count - done);
-}
-
-AVX2 static inline __m256i round_to_bfloats(__m256i bits) {
-    __m256i odd = _mm256_and_si256(_mm256_srli_epi32(bits, 16), _mm256_set1_epi32(1));
-    return _mm256_srli_epi32(_mm256_add_epi32(_mm256_add_epi32(bits, _mm256_set1_epi32(0x7fff)), odd), 16);
-}
-
-AVX2 static int pack_bfloats(ITEMS) {
-    int64_t done = 0;
-    __m256 nans = _mm256_setzero_ps();
-    for (; done + 16 <= count; done += 16) {
-        const float *wide = (const float *)(in + 4 * done);
-        __m256 low = _mm256_loadu_ps(wide), high = _mm256_loadu_ps(wide + 8);
-        nans = _mm256_or_ps(nans, _mm256_cmp_ps(low, high, _CMP_UNORD_Q));
-        __m256i mixed = _mm256_packus_epi32(round_to_bfloats(_mm256_castps_si256(low)),
-                                            round_to_bfloats(_mm256_castps_si256(high)));
-        _mm256_storeu_si256((__m256i *)(out + 2 * done), _mm256_permute4x64_epi64(mixed, 0xd8));
-    }
-    if (_mm256_movemask_ps(nans)) done = 0;
-    return done < count && pack_bfloats_portably(out + 2 * done, in + 4 * done, count - done);
 }
 #elif defined(WITH_NEON)
 static int pack_halves(ITEMS) {
