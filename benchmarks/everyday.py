@@ -52,13 +52,11 @@ def measure(row: Row, nbytes: int) -> Result:
     return Result(ours, native, fastest, ours > 1.1 * native + unit)
 
 
-def run(scale: float = 1.0, only: str = "") -> dict[str, list[float]]:
+def run(scale: float = 1.0) -> dict[str, list[float]]:
     """The speeds of each call, by size."""
     sizes = (*SIZES[:2], max(int(SIZES[2] * scale), SIZES[1]))
     results = {
-        row.name: [measure(row, nbytes) for nbytes in (sizes if row.is_sized else sizes[:1])]
-        for row in ROWS
-        if only in row.name
+        row.name: [measure(row, nbytes) for nbytes in (sizes if row.is_sized else sizes[:1])] for row in ROWS
     }
     table = [
         [
